@@ -1,0 +1,1 @@
+"""Speed and memory, measured beside a plain implementation of the paper."""

@@ -1,0 +1,1 @@
+"""Types, settings, errors and files that every layer uses."""

@@ -1,0 +1,23 @@
+"""Messages and progress bars. Both go to stderr, which keeps stdout for results."""
+
+import logging
+import sys
+
+from tqdm import tqdm
+
+log = logging.getLogger("tstm")
+
+
+def progress(label: str, total: int | None, unit: str, done: int = 0) -> tqdm:
+    """A bar with time left. In a log file it is redrawn only twice a minute."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(
+        desc=label,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        mininterval=interval,
+        maxinterval=max(interval, 10),
+        dynamic_ncols=True,
+        smoothing=0.05,
+    )

@@ -1,0 +1,67 @@
+"""The types that cross layers. All are plain numpy."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Frames = NDArray[np.uint8]
+"""RGB pictures, [..., H, W, 3]."""
+Masks = NDArray[np.bool_]
+"""True on the agent, [..., H, W]."""
+Actions = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Consecutive frames [T, H, W, 3] of one episode or video, with their masks [T, H, W]."""
+
+    frames: Frames
+    masks: Masks | None = None
+    void: Masks | None = None
+    """Pixels without a label, which count in neither loss nor IoU."""
+    held_out: bool | None = None
+    """Set where the source fixes the validation split itself."""
+
+
+class Segmenter(Protocol):
+    """Stateless: every window is segmented from its own frames alone."""
+
+    @property
+    def window(self) -> int:
+        """Frames in a window, k."""
+
+    @property
+    def size(self) -> int:
+        """Side of the square frames that it was trained on."""
+
+    def segment(self, windows: Frames) -> Masks:
+        """Windows [B, k, H, W, 3], oldest frame first, to the newest frame's mask [B, H, W]."""
+
+
+class Policy(Protocol):
+    """Stateless: the action is a function of the window."""
+
+    @property
+    def window(self) -> int:
+        """Frames in a window, k."""
+
+    def act(self, windows: Frames) -> Actions:
+        """Windows [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1]."""
+
+
+def start_window(frame: Frames, window: int) -> Frames:
+    """The window at an episode's start: the first frame fills every slot."""
+    return np.repeat(frame[None], window, axis=0)
+
+
+def slide_window(window: Frames, frame: Frames) -> Frames:
+    """A new window with the oldest frame dropped and `frame` added."""
+    return np.concatenate([window[1:], frame[None]])
+
+
+def mask_iou(found: Masks, truth: Masks) -> NDArray[np.float64]:
+    """Intersection over union of each frame's masks. Two empty masks agree."""
+    union = (found | truth).sum((-2, -1))
+    return np.where(union > 0, (found & truth).sum((-2, -1)) / np.maximum(union, 1), 1.0)

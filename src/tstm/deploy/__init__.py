@@ -1,0 +1,1 @@
+"""Run an exported policy with numpy and onnxruntime alone."""

@@ -1,0 +1,1 @@
+"""The benchmarks, and users' own environments, behind one Gymnasium interface."""

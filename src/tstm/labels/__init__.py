@@ -1,0 +1,1 @@
+"""Where the segmenter's labels come from, one file each."""

@@ -1,0 +1,1 @@
+"""What each method optimises, one file each."""

@@ -1,0 +1,1 @@
+"""What the methods share: cores, networks, augmentations, replay, the loop and evaluation."""

@@ -1,0 +1,1 @@
+"""The ConvLSTM segmenter, its losses and its training."""

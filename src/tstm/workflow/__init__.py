@@ -1,0 +1,1 @@
+"""Recipes and stages: the layer that puts the parts together."""
