@@ -1,0 +1,152 @@
+"""What every environment here shares: its settings, and the episode and action rules."""
+
+import math
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from pydantic import Field
+
+from tstm.core.errors import UserError
+from tstm.core.seeds import derive_seed
+from tstm.core.settings import Settings
+from tstm.core.types import Frames, Masks
+
+MAX_SIZE = 512
+
+
+class EnvSettings(Settings):
+    """How an environment is seen and stepped."""
+
+    size: int = Field(84, ge=16, le=MAX_SIZE)
+    """Side of the square frame in pixels, 16 to 512."""
+    action_repeat: int | None = Field(None, ge=1)
+    """Control steps for which an action is held. Default: the task's own."""
+    episode_steps: int | None = Field(None, ge=1)
+    """A shorter time limit, in agent steps. Default: the task's own."""
+    cheap_render: bool = False
+    """Train on coarser shapes without shadows or reflections. Evaluation never does."""
+    image_key: str | None = None
+    """Your own environment: the entry of a Dict observation that holds the image."""
+    frames_from: Literal["auto", "observation", "render"] = "auto"
+    """Your own environment: where frames come from. auto renders if it observes no image."""
+    layout: Literal["auto", "hwc", "chw"] = "auto"
+    """Your own environment: whether its images have their channels last or first."""
+    flip: bool = False
+    """Your own environment: its frames and masks are upside down."""
+    channel_order: Literal["rgb", "bgr"] = "rgb"
+    """Your own environment: the order of the colours in its frames."""
+
+
+class PixelEnv(gym.Env):
+    """Observes one new uint8 [size, size, 3] frame a step and takes actions in [-1, 1].
+
+    `reset(seed=S, options={"episode": e})` starts the same episode whatever came before.
+    `reset(seed=S)` is episode 1, and `reset()` the next one. A time limit only truncates.
+    A subclass supplies `_begin`, `_advance`, `_draw` and, if it has masks, `mask`.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
+    render_mode = "rgb_array"
+    has_masks = False
+
+    def __init__(
+        self,
+        settings: EnvSettings,
+        low: ArrayLike,
+        high: ArrayLike,
+        *,
+        action_repeat: int,
+        control_steps: int | None,
+    ) -> None:
+        """The last two are the task's own repeat and time limit, which settings override."""
+        self.size = settings.size
+        self.action_low = np.array(low, np.float32).ravel()
+        self.action_high = np.array(high, np.float32).ravel()
+        self.action_repeat = settings.action_repeat or action_repeat
+        limits = [control_steps, (settings.episode_steps or 0) * self.action_repeat]
+        self._control_steps = min(limit for limit in limits if limit)
+        self.episode_steps = math.ceil(self._control_steps / self.action_repeat)
+        self.notes: list[str] = []
+        """What must be said beside any result from this environment."""
+        self.observation_space = gym.spaces.Box(0, 255, (self.size, self.size, 3), np.uint8)
+        self.action_space = gym.spaces.Box(-1, 1, self.action_low.shape, np.float32)
+        self._seed: int | None = None
+        self._episode = 0
+        self._steps_left = 0
+        self._frame: Frames | None = None
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Frames, dict[str, Any]]:
+        seed = None if seed is None else int(seed)
+        super().reset(seed=seed)
+        if seed is not None:
+            self._seed, self._episode = seed, 0
+        elif self._seed is None:
+            self._seed = int(self.np_random.integers(2**32))
+        episode = int((options or {}).get("episode", self._episode + 1))
+        if episode < 1:
+            raise UserError(f"Episodes count from 1, so there is no episode {episode}.")
+        self._episode, self._steps_left = episode, self._control_steps
+        self._begin(self._seed, episode)
+        return self._observe(), self._info()
+
+    def step(self, action: ArrayLike) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
+        if not self._steps_left:
+            raise gym.error.ResetNeeded("No episode is running. Call reset() first.")
+        control = self._in_own_units(action)
+        total, terminated, truncated = 0.0, False, False
+        for _ in range(self.action_repeat):
+            reward, terminated, truncated = self._advance(control)
+            total += reward
+            self._steps_left -= 1
+            truncated = truncated or not self._steps_left
+            if terminated or truncated:
+                self._steps_left = 0
+                break
+        return self._observe(), total, terminated, truncated, self._info()
+
+    def render(self) -> Any:
+        """The frame that was last observed."""
+        return None if self._frame is None else self._frame.copy()
+
+    def mask(self) -> Masks:
+        """The true mask [size, size] of the current state."""
+        raise UserError(
+            'This environment has no true masks. Have it return info["mask"], '
+            "or learn masks from motion with --labels motion."
+        )
+
+    def _in_own_units(self, action: ArrayLike) -> NDArray[np.float64]:
+        unit = np.asarray(action, np.float64).ravel()
+        if unit.shape != self.action_low.shape or np.isnan(unit).any():
+            raise UserError(f"An action is {self.action_low.size} numbers in [-1, 1], not {unit}.")
+        low, high = self.action_low.astype(np.float64), self.action_high.astype(np.float64)
+        scaled = (high + low) / 2 + unit * (high - low) / 2
+        return np.minimum(np.maximum(scaled, low), high)
+
+    def _observe(self) -> Frames:
+        self._frame = self._draw()
+        return self._frame.copy()
+
+    def _begin(self, seed: int, episode: int) -> None:
+        """Go to the start of an episode."""
+        raise NotImplementedError
+
+    def _advance(self, control: NDArray[np.float64]) -> tuple[float, bool, bool]:
+        """One control step, in the task's own units: reward, terminated, truncated."""
+        raise NotImplementedError
+
+    def _draw(self) -> Frames:
+        """The current frame. Called once after each reset and each agent step."""
+        raise NotImplementedError
+
+    def _info(self) -> dict[str, Any]:
+        return {}
+
+
+def start_seed(seed: int, episode: int) -> int:
+    """The seed of an episode's start state, the same in every scene."""
+    return derive_seed(seed, "start", episode)

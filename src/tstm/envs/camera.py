@@ -1,0 +1,123 @@
+"""The one route by which MuJoCo models are drawn: frames and true masks."""
+
+import weakref
+from typing import Any
+
+import mujoco
+import numpy as np
+from numpy.typing import NDArray
+
+from tstm.core.types import Frames, Masks
+from tstm.envs.gl import ensure_gl, open_context
+
+_GEOM, _SITE = int(mujoco.mjtObj.mjOBJ_GEOM), int(mujoco.mjtObj.mjOBJ_SITE)
+_DEFORMABLE = (mujoco.mjtObj.mjOBJ_TENDON, mujoco.mjtObj.mjOBJ_SKIN, mujoco.mjtObj.mjOBJ_FLEX)
+_ID_COLOURS = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
+_EFFECTS = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
+_ALL = int(mujoco.mjtCatBit.mjCAT_ALL)
+
+Parts = set[tuple[int, int]]
+"""Objects of a model as (type, id): ids alone repeat from type to type."""
+
+
+def agent_parts(model: mujoco.MjModel) -> Parts:
+    """What a mask keeps: all that is not on the world body, and any goal or target that is."""
+
+    def is_goal(name: str) -> bool:
+        return "target" in name.lower() or "goal" in name.lower()
+
+    geoms = (model.geom(i) for i in range(model.ngeom))
+    sites = (model.site(i) for i in range(model.nsite))
+    parts = {(_GEOM, geom.id) for geom in geoms if geom.bodyid[0] or is_goal(geom.name)}
+    parts |= {(_SITE, site.id) for site in sites if site.bodyid[0] or is_goal(site.name)}
+    for kind, count in zip(_DEFORMABLE, (model.ntendon, model.nskin, model.nflex), strict=True):
+        parts |= {(int(kind), i) for i in range(count)}
+    return parts
+
+
+def fixed_view(camera: int) -> mujoco.MjvCamera:
+    view = mujoco.MjvCamera()
+    view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera
+    return view
+
+
+class Camera:
+    """Draws square pictures in a context of its own.
+
+    The context is current only while it draws, so other cameras and other renderers in the
+    process are left undisturbed. `cheap` drops shadows and reflections and coarsens shapes.
+    """
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        data: mujoco.MjData,
+        view: mujoco.MjvCamera,
+        size: int,
+        *,
+        cheap: bool = False,
+    ) -> None:
+        self._model, self._data, self._view = model, data, view
+        self._parts = agent_parts(model)
+        self._option = mujoco.MjvOption()
+        self._option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
+        self._scene = mujoco.MjvScene(model, 1000 + 2 * (model.ngeom + model.nsite))
+        self._shapes = self._scene.geoms
+        self._area = mujoco.MjrRect(0, 0, size, size)
+        self._pixels = np.empty((size, size, 3), np.uint8)
+        model.vis.global_.offwidth = model.vis.global_.offheight = size
+        if cheap:
+            quality = model.vis.quality
+            quality.shadowsize, quality.numslices, quality.numstacks = 0, 12, 6
+            quality.numquads = 1
+            self._scene.flags[_EFFECTS] = False
+        self._gl = open_context(size)
+        with self._gl.as_current():
+            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self.close = weakref.finalize(self, _free, self._gl, self._context)
+        # At exit dm_control may already have shut EGL down, which frees everything.
+        self.close.atexit = ensure_gl() != "egl"
+
+    def frame(self) -> Frames:
+        return self._render()[::-1].copy()
+
+    def mask(self) -> Masks:
+        self._scene.flags[_ID_COLOURS] = True
+        try:
+            ids: NDArray[np.intp] = self._render()[::-1].astype(np.intp)
+        finally:
+            self._scene.flags[_ID_COLOURS] = False
+        shapes = self._shapes[: self._scene.ngeom]
+        kept = np.zeros(len(shapes) + 2, bool)  # colour 0 is the background
+        kept[[s.segid + 1 for s in shapes if (s.objtype, s.objid) in self._parts]] = True
+        kept[0] = False
+        return kept.take(ids[..., 0] + (ids[..., 1] << 8) + (ids[..., 2] << 16), mode="clip")
+
+    def reload_texture(self, texture: int) -> None:
+        """Take up a change to the model's texture data."""
+        with self._gl.as_current():
+            mujoco.mjr_uploadTexture(self._model, self._context, texture)
+
+    def reload_terrain(self) -> None:
+        """Take up a change to the model's height fields."""
+        for field in range(self._model.nhfield):
+            with self._gl.as_current():
+                mujoco.mjr_uploadHField(self._model, self._context, field)
+
+    def _render(self) -> Frames:
+        """Bottom row first, in a buffer that the next call overwrites."""
+        mujoco.mjv_updateScene(
+            self._model, self._data, self._option, None, self._view, _ALL, self._scene
+        )
+        with self._gl.as_current():
+            mujoco.mjr_render(self._area, self._scene, self._context)
+            mujoco.mjr_readPixels(self._pixels, None, self._area, self._context)
+        return self._pixels
+
+
+def _free(gl: Any, context: mujoco.MjrContext) -> None:
+    # Freed under another current context, it would delete that one's buffers and textures.
+    with gl.as_current():
+        context.free()
+    gl.free()
