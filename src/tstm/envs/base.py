@@ -14,16 +14,24 @@ from tstm.core.settings import Settings
 from tstm.core.types import Frames, Masks
 
 MAX_SIZE = 512
+NO_MASKS = (
+    'This environment has no true masks. Have its reset and step return info["mask"], '
+    "or learn masks from motion with --labels motion."
+)
+
+
+class SceneUnavailable(UserError):
+    """The task runs, but not in this scene."""
 
 
 class EnvSettings(Settings):
     """How an environment is seen and stepped."""
 
-    size: int = Field(84, ge=16, le=MAX_SIZE)
+    size: int = Field(default=84, ge=16, le=MAX_SIZE)
     """Side of the square frame in pixels, 16 to 512."""
-    action_repeat: int | None = Field(None, ge=1)
+    action_repeat: int | None = Field(default=None, ge=1)
     """Control steps for which an action is held. Default: the task's own."""
-    episode_steps: int | None = Field(None, ge=1)
+    episode_steps: int | None = Field(default=None, ge=1)
     """A shorter time limit, in agent steps. Default: the task's own."""
     cheap_render: bool = False
     """Train on coarser shapes without shadows or reflections. Evaluation never does."""
@@ -114,10 +122,7 @@ class PixelEnv(gym.Env):
 
     def mask(self) -> Masks:
         """The true mask [size, size] of the current state."""
-        raise UserError(
-            'This environment has no true masks. Have it return info["mask"], '
-            "or learn masks from motion with --labels motion."
-        )
+        raise UserError(NO_MASKS)
 
     def _in_own_units(self, action: ArrayLike) -> NDArray[np.float64]:
         unit = np.asarray(action, np.float64).ravel()

@@ -42,7 +42,7 @@ def fixed_view(camera: int) -> mujoco.MjvCamera:
 
 
 class Camera:
-    """Draws square pictures in a context of its own.
+    """Draws pictures `size` high and `aspect` times as wide, in a context of its own.
 
     The context is current only while it draws, so other cameras and other renderers in the
     process are left undisturbed. `cheap` drops shadows and reflections and coarsens shapes.
@@ -54,6 +54,7 @@ class Camera:
         data: mujoco.MjData,
         view: mujoco.MjvCamera,
         size: int,
+        aspect: float = 1,
         *,
         cheap: bool = False,
     ) -> None:
@@ -63,18 +64,22 @@ class Camera:
         self._option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
         self._scene = mujoco.MjvScene(model, 1000 + 2 * (model.ngeom + model.nsite))
         self._shapes = self._scene.geoms
-        self._area = mujoco.MjrRect(0, 0, size, size)
-        self._pixels = np.empty((size, size, 3), np.uint8)
-        model.vis.global_.offwidth = model.vis.global_.offheight = size
+        width = round(size * aspect)
+        self._area = mujoco.MjrRect(0, 0, width, size)
+        self._pixels = np.empty((size, width, 3), np.uint8)
         if cheap:
             quality = model.vis.quality
             quality.shadowsize, quality.numslices, quality.numstacks = 0, 12, 6
-            quality.numquads = 1
+            quality.numquads = 2
             self._scene.flags[_EFFECTS] = False
-        self._gl = open_context(size)
+        buffer = model.vis.global_
+        declared = buffer.offwidth, buffer.offheight
+        buffer.offwidth, buffer.offheight = width, size
+        self._gl = open_context(max(width, size))
         with self._gl.as_current():
             self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        buffer.offwidth, buffer.offheight = declared
         self.close = weakref.finalize(self, _free, self._gl, self._context)
         # At exit dm_control may already have shut EGL down, which frees everything.
         self.close.atexit = ensure_gl() != "egl"

@@ -10,7 +10,7 @@ from tstm.envs.reach_scenes import TINTS, table_image
 
 _ASSETS = Path(__file__).with_name("xarm")
 _HIDDEN_GROUP = 3
-_CELL = 0.012
+_CELL = 0.02
 """Side of the cells within which the vertices of a coarse mesh merge, in metres."""
 _STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
 
@@ -71,7 +71,7 @@ def decimate(
     def total(values: NDArray[np.float64]) -> NDArray[np.float64]:
         columns = values.reshape(len(corners), -1).T
         sums = np.stack([np.bincount(cluster, column) for column in columns], axis=1)
-        return sums.reshape(-1, *values.shape[1:])
+        return sums.astype(np.float64).reshape(-1, *values.shape[1:])
 
     mean = total(corners) / np.bincount(cluster)[:, None]
     normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])

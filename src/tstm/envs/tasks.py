@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import gymnasium as gym
+from pydantic import ValidationError
 
 from tstm.core.errors import UserError, canonical, choose
-from tstm.envs.base import EnvSettings, PixelEnv
+from tstm.envs import gym_ids
+from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, SceneUnavailable
 from tstm.envs.colours import COLOUR_SCENES
 from tstm.envs.gl import ensure_gl
 from tstm.envs.reach_scenes import TINTS
 from tstm.envs.videos import VIDEO_SCENES, missing_videos
+from tstm.envs.wrappers import TrueMaskInfo
 
 _DEFAULTS = EnvSettings()
+_OWN_ONLY = ("image_key", "frames_from", "layout", "flip", "channel_order")
 # The suite of the pinned dm_control, listed here so that a name resolves without importing it.
 _SUITE = {
     "acrobot": "swingup swingup_sparse",
@@ -26,6 +32,7 @@ _SUITE = {
     "hopper": "stand hop",
     "humanoid": "stand walk run run_pure_state",
     "humanoid_CMU": "stand walk run",
+    "lqr": "lqr_2_1 lqr_6_2",
     "manipulator": "bring_ball bring_peg insert_ball insert_peg",
     "pendulum": "swingup",
     "point_mass": "easy hard",
@@ -44,6 +51,8 @@ class Task:
     name: str
     scenes: tuple[str, ...]
     build: Callable[[str, EnvSettings, Path | None], PixelEnv]
+    own: bool = False
+    """True for a user's environment, False for a benchmark."""
 
     def make(
         self,
@@ -57,13 +66,29 @@ class Task:
         scene = choose(scene, self.scenes, "scene")
         if training and scene != "train":
             raise UserError(f"Training sees the scene 'train' only; '{scene}' is for evaluation.")
+        for name in () if self.own else _OWN_ONLY:
+            if getattr(settings, name) != getattr(_DEFAULTS, name):
+                raise UserError(
+                    f"{name} is for your own environments. Leave it out for {self.name}."
+                )
         if not training:
             settings = settings.model_copy(update={"cheap_render": False})
         return self.build(scene, settings, data)
 
-    def missing(self, scene: str, data: Path | None) -> str | None:
-        """If the scene cannot run for want of videos, one line that says how to get them."""
-        return missing_videos(choose(scene, self.scenes, "scene"), data)
+    def missing(
+        self, scene: str, data: Path | None, settings: EnvSettings = _DEFAULTS
+    ) -> str | None:
+        """If the scene cannot run, one line that says what it lacks and how to get it."""
+        scene = choose(scene, self.scenes, "scene")
+        advice = missing_videos(scene, data)
+        if advice is None and self.own and scene != "train":
+            try:
+                self.make(scene, settings, data=data).close()
+            except SceneUnavailable as error:
+                return str(error)
+            except UserError:
+                return None  # a fault of the task, not of this scene: `make` will report it
+        return advice
 
 
 def _reach() -> Task:
@@ -97,5 +122,44 @@ BENCHMARKS = {
 
 def find_task(task: str | Callable[[], gym.Env]) -> Task:
     """A benchmark's name, a Gymnasium id, or a function that makes a Gymnasium environment."""
-    assert isinstance(task, str)
-    return BENCHMARKS[choose(canonical(task), BENCHMARKS, "task")]
+    source: gym_ids.Source
+    if isinstance(task, str):
+        if canonical(task) in map(canonical, BENCHMARKS):
+            return BENCHMARKS[choose(task, BENCHMARKS, "task")]
+        name, maker = gym_ids.resolve(task, BENCHMARKS)
+        source = name if ":" in name else maker  # a worker must import the module for itself
+    elif callable(task):
+        name, source = gym_ids.factory_name(task), task
+    else:
+        raise UserError(
+            f"A task is a name or a function that makes an environment, not a "
+            f"{type(task).__name__}. Each scene needs its own: pass lambda: gymnasium.make(...)."
+        )
+    return Task(name, ("train", *VIDEO_SCENES), partial(gym_ids.build, source, name), own=True)
+
+
+def make_env(
+    task: str | Callable[[], gym.Env],
+    scene: str = "train",
+    *,
+    masks: bool = False,
+    data: Path | str | None = None,
+    **settings: Any,
+) -> gym.Env:
+    """A task as a plain Gymnasium environment: single RGB frames in, actions in [-1, 1] out.
+
+    With `masks`, `info["mask"]` is each frame's true mask. `settings` are those of `EnvSettings`.
+    """
+    try:
+        chosen = EnvSettings(
+            **{choose(key, EnvSettings.model_fields, "setting"): settings[key] for key in settings}
+        )
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from error
+    folder = None if data is None else Path(data)
+    env = find_task(task).make(scene, chosen, training=chosen.cheap_render, data=folder)
+    if masks and not env.has_masks:
+        env.close()
+        raise UserError(NO_MASKS)
+    return TrueMaskInfo(env) if masks else env

@@ -1,0 +1,133 @@
+"""Finds the image in a user's observations, and turns it into square uint8 RGB frames."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import cv2
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from tstm.core.errors import UserError, choose
+from tstm.core.types import Frames, Masks
+from tstm.envs.base import EnvSettings
+
+KeyPath = tuple[str | int, ...]
+"""The keys that lead from an observation to its image; empty if it is the image."""
+_CHANNELS = (1, 3, 4)  # grey, colour, colour with alpha
+
+
+def find_image(space: gym.Space, key: str | None) -> tuple[KeyPath, gym.spaces.Box] | None:
+    """Where in the observations the image is and its space, or None if they hold no image."""
+    images = {".".join(map(str, path)): (path, box) for path, box in _images(space, ())}
+    if key is not None:
+        if not images or "" in images:
+            raise UserError(
+                f"image_key is '{key}', but the observation is no Dict with images: {space}. "
+                "Leave image_key out."
+            )
+        return images[choose(key, images, "image_key")]
+    if len(images) > 1:
+        found = ", ".join(f"'{name}' {box.dtype} {box.shape}" for name, (_, box) in images.items())
+        raise UserError(f"The observation holds several images: {found}. Set image_key to one.")
+    return next(iter(images.values()), None)
+
+
+def _images(space: gym.Space, path: KeyPath) -> Iterator[tuple[KeyPath, gym.spaces.Box]]:
+    if isinstance(space, gym.spaces.Dict):
+        for key, entry in space.items():
+            yield from _images(entry, (*path, key))
+    elif isinstance(space, gym.spaces.Tuple):
+        for index, entry in enumerate(space):
+            yield from _images(entry, (*path, index))
+    elif isinstance(space, gym.spaces.Box) and sum(side >= 8 for side in space.shape) >= 2:
+        yield path, space
+
+
+class ImageFormat:
+    """Layout and range, settled once from the declared space and never guessed from pixels."""
+
+    def __init__(self, space: gym.spaces.Box, settings: EnvSettings) -> None:
+        self._settings, self._shape = settings, space.shape
+        self._channels_first = _channels_first(space, settings.layout)
+        self._sides = space.shape[1:] if self._channels_first else space.shape[:2]
+        self._low, self._high = _value_range(space)
+
+    def frame(self, image: Any) -> Frames:
+        """A new array, so the environment is free to reuse its own."""
+        pixels = np.asarray(image)
+        if pixels.shape != self._shape:
+            raise UserError(
+                f"The environment gave an image of shape {pixels.shape} in place of "
+                f"{self._shape}. Make its images match its declared space at every step."
+            )
+        pixels = np.moveaxis(pixels, 0, -1) if self._channels_first else np.atleast_3d(pixels)
+        if pixels.dtype != np.uint8 or (self._low, self._high) != (0, 255):
+            levels = (pixels.astype(np.float32) - self._low) * (255 / (self._high - self._low))
+            pixels = np.nan_to_num(levels).round().clip(0, 255).astype(np.uint8)
+        size = self._settings.size
+        pixels = np.atleast_3d(resize(pixels, size, size))
+        order = [2, 1, 0] if self._settings.channel_order == "bgr" else [0, 1, 2]
+        return self._upright(pixels[..., order if pixels.shape[-1] > 1 else [0, 0, 0]])
+
+    def mask(self, mask: Any) -> Masks:
+        """Values above one half are the agent, so True, 1, 255 and object numbers all serve."""
+        values = np.squeeze(mask)
+        if values.shape != self._sides or values.dtype.kind not in "buif":
+            raise UserError(
+                f'info["mask"] is {values.dtype} of shape {np.shape(mask)}, but it must be '
+                f"one number for each pixel of the frame: shape {self._sides}."
+            )
+        return self._upright(resize_mask(values > 0.5, self._settings.size, self._settings.size))
+
+    def _upright(self, picture: NDArray[Any]) -> NDArray[Any]:
+        return (picture[::-1] if self._settings.flip else picture).copy()
+
+
+def _channels_first(space: gym.spaces.Box, layout: str) -> bool:
+    if len(space.shape) == 2:
+        return False
+    fits = {"hwc": space.shape[-1] in _CHANNELS, "chw": space.shape[0] in _CHANNELS}
+    found = f"The environment's images are {space.dtype} of shape {space.shape}"
+    if len(space.shape) != 3 or not any(fits.values()):
+        raise UserError(
+            f"{found}, but a frame is [H, W], [H, W, C] or [C, H, W] with 1, 3 or 4 channels. "
+            "If frames are stacked, remove the stacking: tstm builds its own windows."
+        )
+    if layout != "auto" and not fits[layout]:
+        raise UserError(f"{found}, which does not fit the layout '{layout}'. Leave layout out.")
+    first = fits["chw"] and layout != "hwc"
+    if first and layout == "auto" and space.shape[0] == 4:
+        raise UserError(
+            f"{found}: four stacked grey frames, or RGBA? Remove the stacking, since tstm "
+            "builds its own windows, or set layout to chw for RGBA."
+        )
+    return first
+
+
+def _value_range(space: gym.spaces.Box) -> tuple[float, float]:
+    """The values that stand for black and white."""
+    low, high = float(space.low.min()), float(space.high.max())
+    if space.dtype == np.uint8 and high > 1:
+        return 0, 255
+    if not 0 < high - low < 2**16:
+        raise UserError(
+            f"The environment's images are {space.dtype} of shape {space.shape} with bounds "
+            f"{low:g} to {high:g}, so black and white are unknown. Declare the true range in "
+            "its observation space, such as 0 to 1 or 0 to 255."
+        )
+    return low, high
+
+
+def resize(picture: Frames, height: int, width: int) -> Frames:
+    """The whole picture, uncropped. Shrinking averages, so thin parts do not flicker."""
+    turned = picture.swapaxes(0, 1)
+    if turned.flags.c_contiguous and not picture.flags.c_contiguous:  # spares a slow copy
+        return resize(turned, width, height).swapaxes(0, 1)
+    shrinks = picture.shape[0] * picture.shape[1] > height * width
+    how = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(np.ascontiguousarray(picture), (width, height), interpolation=how))
+
+
+def resize_mask(mask: Masks, height: int, width: int) -> Masks:
+    return resize(np.ascontiguousarray(mask, np.uint8) * np.uint8(255), height, width) > 127
