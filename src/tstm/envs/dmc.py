@@ -18,6 +18,7 @@ from tstm.envs.videos import VIDEO_SCENES, VideoBackground, green_screen
 
 _CONTROL_STEPS = 1000
 _ACTION_REPEATS = {"cartpole": 8, "finger": 2}  # 4 in every other domain
+_CAMERAS = {"quadruped": 2}  # 0 elsewhere; from its camera 0 the quadruped is a speck
 _GREEN = np.array([0.2, 0.8, 0.2])
 _ALL_GREEN = {"rgb1": _GREEN, "rgb2": _GREEN, "markrgb": _GREEN}
 _SCREENS = {"video_easy": ("skybox",), "video_hard": ("skybox", "grid")}
@@ -47,8 +48,9 @@ class DmcEnv(PixelEnv):
         self.notes += self._video.notes if self._video else notes
         for texture in _SCREENS.get(scene, ()):
             _repaint(self._model, texture, _ALL_GREEN)
+        view = fixed_view(_CAMERAS.get(domain, 0))
         self._camera = Camera(
-            self._model, env.physics.data.ptr, fixed_view(0), self.size, cheap=settings.cheap_render
+            self._model, env.physics.data.ptr, view, self.size, cheap=settings.cheap_render
         )
 
     def mask(self) -> Masks:

@@ -35,6 +35,13 @@ def make_renderer_current(simulator: Any) -> None:
         viewer.make_context_current()
 
 
+def free_renderer(simulator: Any) -> None:
+    """Left to the garbage collector, it would delete the shapes of whichever one is current."""
+    if viewer := simulator.mujoco_renderer.viewer:
+        with viewer.opengl_context.as_current():
+            viewer.con.free()
+
+
 def _view(simulator: Any) -> mujoco.MjvCamera:
     renderer, model = simulator.mujoco_renderer, simulator.model
     if renderer.camera_id >= 0:

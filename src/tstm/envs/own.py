@@ -1,6 +1,7 @@
 """A user's own Gymnasium environment as a PixelEnv, in its own scene or before a video."""
 
 import sys
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +41,11 @@ class OwnEnv(PixelEnv):
             )
         super().__init__(settings, actions.low, actions.high, action_repeat=1, control_steps=limit)
         self._simulator = env.unwrapped if _is_mujoco(env) else None
+        if self._simulator:
+            from tstm.envs.gym_mujoco import free_renderer
+
+            self._free_renderer = weakref.finalize(self, free_renderer, self._simulator)
+            self._free_renderer.atexit = False
         self._camera: Any = None
         self._video: VideoBackground | None = None
         self._key_colour: NDArray[np.int16] | None = None
@@ -64,7 +70,8 @@ class OwnEnv(PixelEnv):
     def close(self) -> None:
         if self._camera:
             self._camera.close()
-        self._claim_renderer()
+        if self._simulator:
+            self._free_renderer()
         self._env.close()
 
     def _find_frames(self, settings: EnvSettings) -> None:
