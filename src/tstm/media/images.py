@@ -114,7 +114,7 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise too_large(path, "its header states a huge size") from error
     except UnidentifiedImageError as error:
         raise damaged(path, "not an image in a known format", fix) from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
         if isinstance(error, OSError) and error.strerror:
             raise UserError(f"Cannot read {path}: {error.strerror}.") from error
         raise damaged(path, error, fix) from error
