@@ -1,0 +1,170 @@
+"""Fetching, always from a server on loopback that the test starts."""
+
+import argparse
+import errno
+import hashlib
+import os
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from filelock import FileLock
+from footage import pictures, save_video
+
+from tstm.cli import data as command
+from tstm.core.errors import UserError
+from tstm.envs import download
+from tstm.envs.download import dmcgb_files, get_dmcgb
+
+COLOURS, VIDEO = "color_easy.pt", "video_hard/video1.mp4"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, name = self.server, self.path.removeprefix("/data/")
+        asked = int(self.headers.get("Range", "bytes=0-")[6:-1])
+        server.requests.append((name, asked))
+        content, start = server.files.get(name), asked if server.ranges else 0
+        if server.errors:
+            return self.send_error(server.errors.pop())
+        if content is None or start >= len(content):
+            return self.send_error(404 if content is None else 416)
+        self.send_response(206 if start else 200)
+        if start:
+            self.send_header("Content-Range", f"bytes {start}-{len(content) - 1}/{len(content)}")
+        self.send_header("Content-Length", str(len(content) - start))
+        self.end_headers()
+        self.wfile.write(content[start:][: server.breaks_after])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    video = save_video(tmp_path / "v.mp4", pictures(20), movflags="faststart").read_bytes()
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files = {COLOURS: bytes(range(250)) * 10, VIDEO: video}
+        server.requests, server.errors, server.ranges, server.breaks_after = [], [], True, None
+        server.url = f"http://127.0.0.1:{server.server_port}/data"
+        listing = {COLOURS: hashlib.sha256(server.files[COLOURS]).hexdigest(), VIDEO: None}
+        monkeypatch.setattr(download, "dmcgb_files", lambda: listing)
+        monkeypatch.setattr(download, "DEFAULT_URL", server.url)
+        monkeypatch.setattr(download, "_PAUSES", (0, 0))
+        monkeypatch.setenv("no_proxy", "*")
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
+
+
+def held(folder):
+    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def test_the_list_is_the_whole_benchmark():
+    files = dmcgb_files()
+    assert len(files) == 112 and {"video_easy/video9.mp4", "video_hard/video99.mp4"} < set(files)
+    assert sum(len(digest or "") == 64 for digest in files.values()) == 55
+    assert all(digest for name, digest in files.items() if not name.endswith(".mp4"))
+
+
+def test_second_run_fetches_only_what_is_damaged(server, folder, monkeypatch):
+    monkeypatch.setenv("TSTM_DATA", str(folder))
+    assert get_dmcgb()["fetched"] == 2 and held(folder) == server.files
+    assert get_dmcgb()["fetched"] == 0 and len(server.requests) == 2
+    for name, content in server.files.items():
+        (folder / name).write_bytes(content[:-200])
+        assert get_dmcgb()["fetched"] == 1 and held(folder) == server.files
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+@pytest.mark.parametrize("length", [1000, 2500])
+def test_partial_file_is_resumed(server, folder, ranges, length):
+    server.ranges = ranges
+    (folder / f".{COLOURS}.part").write_bytes(server.files[COLOURS][:length])
+    get_dmcgb(folder)
+    assert server.requests == [(COLOURS, length), (VIDEO, 0)] and held(folder) == server.files
+
+
+@pytest.mark.parametrize("length", [1000, 9000])
+def test_wrong_partial_file_is_started_afresh(server, folder, length):
+    (folder / f".{COLOURS}.part").write_bytes(bytes(length))
+    get_dmcgb(folder)
+    assert held(folder) == server.files
+
+
+def test_broken_connections_and_a_busy_server_are_retried(server, folder):
+    server.breaks_after, server.errors = 600, [503, 429]
+    get_dmcgb(folder)
+    assert held(folder) == server.files and (COLOURS, 2400) in server.requests
+
+
+def test_transfer_that_never_gets_further_stops_and_resumes_later(server, folder):
+    server.breaks_after, server.ranges = 600, False
+    with pytest.raises(UserError, match=r"broke off.*resume"):
+        get_dmcgb(folder)
+    assert list(held(folder)) == [f".{COLOURS}.part"]
+    server.breaks_after, server.ranges = None, True
+    get_dmcgb(folder)
+    assert server.requests[-2] == (COLOURS, 600) and held(folder) == server.files
+
+
+@pytest.mark.parametrize(("name", "cause"), [(COLOURS, "SHA-256"), (VIDEO, "decode")])
+def test_wrong_content_never_gets_the_name(server, folder, name, cause):
+    server.files[name] = server.files[name][:-200]
+    with pytest.raises(UserError, match=f"{name}.*{cause}"):
+        get_dmcgb(folder)
+    assert set(held(folder)) <= {COLOURS} - {name}
+
+
+def test_missing_file(server, folder):
+    del server.files[VIDEO]
+    with pytest.raises(UserError, match=r"video1\.mp4.*404"):
+        get_dmcgb(folder)
+
+
+def test_server_that_cannot_be_reached(server, folder):
+    with socket.socket() as deaf, pytest.raises(UserError, match=r"Cannot fetch.*offline"):
+        deaf.bind(("127.0.0.1", 0))  # ours, but not listening
+        get_dmcgb(folder, f"http://127.0.0.1:{deaf.getsockname()[1]}")
+    assert not held(folder)
+
+
+def test_full_disk(server, folder, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match="is full"):
+        patch.setattr(os, "fsync", full)
+        get_dmcgb(folder)
+    assert not (folder / COLOURS).exists()
+    get_dmcgb(folder)
+    assert held(folder) == server.files
+
+
+def test_mistakes_are_refused_before_any_request(server, folder):
+    (folder / "file").touch()
+    with pytest.raises(UserError, match="not a web address"):
+        get_dmcgb(folder, "mirror")
+    with pytest.raises(UserError, match="is a file"):
+        get_dmcgb(folder / "file")
+    with FileLock(folder / ".lock"), pytest.raises(UserError, match="Another process"):
+        get_dmcgb(folder)
+    assert not server.requests
+
+
+def test_command(server, folder, capsys):
+    parser = argparse.ArgumentParser()
+    command.configure(parser)
+    with pytest.raises(UserError, match="Did you mean 'dmcgb'"):
+        command.run(parser.parse_args(["get", "dmc"]))
+    command.run(parser.parse_args(["get", "DMCGB", "--to", str(folder), "--url", f"{server.url}/"]))
+    assert held(folder) == server.files and "2 files verified" in capsys.readouterr().out
