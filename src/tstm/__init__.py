@@ -1,3 +1,58 @@
-"""Visual reinforcement learning that still works when the background changes."""
+"""Visual reinforcement learning that still works when the background changes.
 
-__version__ = "0.1.0"
+The names in `__all__` are the public interface. Each is imported when it is first used, so
+importing this package loads nothing heavy.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tstm.core.errors import UserError
+    from tstm.envs.download import get_dmcgb
+    from tstm.envs.tasks import make_env
+    from tstm.envs.wrappers import MaskObservation
+    from tstm.workflow.evaluate import evaluate
+    from tstm.workflow.mask_video import mask_video
+    from tstm.workflow.policies import load_policy, load_segmenter
+    from tstm.workflow.train import Run, train, train_segmenter
+
+__all__ = [
+    "MaskObservation",
+    "Run",
+    "UserError",
+    "evaluate",
+    "get_dmcgb",
+    "load_policy",
+    "load_segmenter",
+    "make_env",
+    "mask_video",
+    "train",
+    "train_segmenter",
+]
+
+_HOMES = {
+    "MaskObservation": "envs.wrappers",
+    "Run": "workflow.train",
+    "UserError": "core.errors",
+    "evaluate": "workflow.evaluate",
+    "get_dmcgb": "envs.download",
+    "load_policy": "workflow.policies",
+    "load_segmenter": "workflow.policies",
+    "make_env": "envs.tasks",
+    "mask_video": "workflow.mask_video",
+    "train": "workflow.train",
+    "train_segmenter": "workflow.train",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("importlib.metadata").version("tstm")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tstm' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"tstm.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

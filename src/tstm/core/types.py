@@ -1,7 +1,7 @@
 """The types that cross layers. All are plain numpy."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +49,16 @@ class Policy(Protocol):
 
     def act(self, windows: Frames) -> Actions:
         """Windows [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1]."""
+
+
+class Images(Protocol):
+    """A source of pictures for overlays and swapped backgrounds."""
+
+    def draw(self, rng: np.random.Generator, count: int, side: int) -> Frames:
+        """Random pictures [count, side, side, 3], a function of `rng` alone."""
+
+    def describe(self) -> dict[str, Any]:
+        """What a run records about the source."""
 
 
 def start_window(frame: Frames, window: int) -> Frames:

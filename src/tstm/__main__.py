@@ -1,0 +1,5 @@
+import sys
+
+from tstm.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,43 @@
+"""tstm eval"""
+
+import argparse
+import json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("--scenes", nargs="+", metavar="NAME", help="default: all that can run")
+    parser.add_argument("--episodes", type=int, metavar="N", help="default: the recipe's")
+    parser.add_argument(
+        "--seed", type=int, metavar="N", help="of the episodes; default: the run's seed + 42"
+    )
+    parser.add_argument(
+        "--data", metavar="DIR", help="the benchmark's videos; default: $TSTM_DATA, then your cache"
+    )
+    parser.add_argument("--task", help="score in another environment with the same actions")
+    parser.add_argument(
+        "--true-masks",
+        action="store_true",
+        help="diagnostic: give the policy the simulator's masks",
+    )
+    parser.add_argument(
+        "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tstm.report.scores import score_table
+    from tstm.workflow.evaluate import evaluate
+
+    result = evaluate(
+        args.run,
+        scenes=args.scenes,
+        episodes=args.episodes,
+        seed=args.seed,
+        data=args.data,
+        task=args.task,
+        true_masks=args.true_masks,
+        threads=args.threads,
+    )
+    print(json.dumps(result) if args.json else score_table(result))

@@ -1,0 +1,100 @@
+"""Pick the command, run it, and turn a known error into one message and an exit status."""
+
+import argparse
+import errno
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+from importlib import metadata
+from typing import NoReturn
+
+from tstm.core.console import log
+from tstm.core.errors import UserError, choose
+
+COMMANDS = {
+    "train": "Train a policy and evaluate it. The same command again resumes.",
+    "eval": "Score a run in any scenes.",
+    "segmenter": "Train a segmenter alone, with no RL.",
+    "mask": "Segment a video or a folder of frames.",
+    "preview": "Show what the agent will see, with its mask, before any training.",
+    "export": "Write a run's policy as one ONNX file.",
+    "sweep": "Run a grid of runs, on this machine or a cluster.",
+    "report": "Turn run folders into tables, curves and an HTML page.",
+    "bench": "Measure speed and memory beside a plain implementation.",
+    "data": "Fetch the benchmark's videos, or say how your own data is read.",
+    "doctor": "Check rendering, device, memory and data.",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+
+class _Messages(logging.Handler):
+    """Writes above any progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        tqdm.write(prefix + record.getMessage(), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)
+    try:
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except UserError as error:
+        message = str(error)
+    except OSError as error:
+        message = _explain(error)
+    except MemoryError:
+        message = "Memory ran out. Free some, or lower --sac.batch or --replay.capacity."
+    except KeyboardInterrupt:
+        print("\nStopped. The same command again resumes.", file=sys.stderr)
+        return 130
+    finally:
+        log.handlers, log.propagate = [], True
+    print(f"Error: {message}", file=sys.stderr)
+    return 2
+
+
+def _run(words: list[str]) -> int:
+    if words[:1] == ["--version"]:
+        print(f"tstm {metadata.version('tstm')}")
+        return 0
+    if not words or words[0] in ("-h", "--help", "help"):
+        print("usage: tstm COMMAND [--help]\n\nVisual RL that survives a change of background.\n")
+        print("\n".join(f"  {name:<10} {about}" for name, about in COMMANDS.items()))
+        return 0
+    name = choose(words[0], COMMANDS, "command")
+    command = importlib.import_module(f"tstm.cli.{name}")  # only this one: the others load torch
+    parser = Parser(prog=f"tstm {name}", description=COMMANDS[name], allow_abbrev=False)
+    command.configure(parser)
+    parse = getattr(command, "parse", Parser.parse_args)
+    try:
+        args = parse(parser, [_spelt(word) for word in words[1:]])
+    except SystemExit:  # after --help
+        return 0
+    return command.run(args) or 0
+
+
+def _spelt(word: str) -> str:
+    """Flags ignore letter case and take `_` for `-`."""
+    if not word.startswith("--"):
+        return word
+    flag, equals, value = word.partition("=")
+    return flag.lower().replace("_", "-") + equals + value
+
+
+def _explain(error: OSError) -> str:
+    place = f" ({error.filename})" if error.filename else ""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return (
+            f"The disk is full{place}: {error.strerror}. What was saved before is whole. "
+            "Free some space, and run the same command again to resume."
+        )
+    return f"{error.strerror or error}{place}. Check the path and its permissions."

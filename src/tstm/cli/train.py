@@ -1,0 +1,62 @@
+"""tstm train"""
+
+import argparse
+import json
+
+from tstm.cli.settings_flags import add_run_options, parse, print_settings
+
+__all__ = ["configure", "parse", "run"]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_run_options(parser)
+    parser.add_argument("--method", help="tstm (default), a baseline, or module:Class")
+    parser.add_argument("--steps", type=int, metavar="N", help="agent steps of RL")
+    parser.add_argument(
+        "--data", metavar="DIR", help="the benchmark's videos; default: $TSTM_DATA, then your cache"
+    )
+    parser.add_argument(
+        "--segmenter", metavar="RUN", help="take over this run's teacher and student"
+    )
+    parser.add_argument(
+        "--snapshot-seconds",
+        type=float,
+        default=30,
+        metavar="S",
+        help="least time between snapshots; default: 30",
+    )
+    parser.add_argument("--no-eval", action="store_true", help="stop after training")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    named = {"method": args.method, "seed": args.seed, "steps": args.steps}
+    if args.settings:
+        return print_settings(args, named)
+    from tstm.core.runs import RunFolder
+    from tstm.report.scores import score_table
+    from tstm.workflow.train import train
+
+    result = train(
+        args.task,
+        **named,
+        recipe=args.recipe,
+        settings=args.overrides,
+        out=args.out,
+        data=args.data,
+        segmenter=args.segmenter,
+        device=args.device,
+        threads=args.threads,
+        evaluate=not args.no_eval,
+        snapshot_seconds=args.snapshot_seconds,
+    )
+    seconds = sum(stage["seconds"] for stage in RunFolder(result.path).stage_summaries().values())
+    if args.json:
+        about = {"run": str(result.path), "training_seconds": round(seconds, 1)}
+        return print(json.dumps(about | (result.scores or {})))
+    if result.scores:
+        print(f"\n{score_table(result.scores)}\n")
+    print(f"Trained in {seconds / 60:.1f} minutes. The run is in {result.path}")
+    for name in ("curve.png", "preview.gif"):
+        if (result.path / name).exists():
+            print(f"  {result.path / name}")

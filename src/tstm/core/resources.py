@@ -1,0 +1,71 @@
+"""What this process may use: cores, memory and disk, job limits included."""
+
+import math
+import os
+import resource
+import shutil
+import sys
+from pathlib import Path
+
+import psutil
+
+CGROUPS = Path("/sys/fs/cgroup")
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [cores or 1]
+    for group in _control_groups(""):
+        match _numbers(group / "cpu.max"):
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
+    return min(limits)
+
+
+def available_memory() -> int:
+    """Bytes that can still be allocated, under a container's or a cluster job's limit too."""
+    limits = [psutil.virtual_memory().available]
+    own = psutil.Process().memory_info()
+    for controller, name in (("", "memory.max"), ("memory", "memory.limit_in_bytes")):
+        for group in _control_groups(controller):
+            limits += [limit - own.rss for limit in _numbers(group / name)]
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)
+    if address_space != resource.RLIM_INFINITY:
+        limits.append(address_space - own.vms)
+    return max(min(limits), 0)
+
+
+def peak_memory() -> int:
+    """The most bytes that this process has held, plus the most that one ended worker held."""
+    usage = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(use.ru_maxrss for use in usage) * (1 if sys.platform == "darwin" else 1024)
+
+
+def free_disk(path: Path) -> int:
+    """Free bytes where `path` is or will be."""
+    path = path.absolute()
+    return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
+
+
+def format_bytes(count: float) -> str:
+    return f"{count / 1e9:.1f} GB" if count >= 1e9 else f"{count / 1e6:.0f} MB"
+
+
+def _control_groups(controller: str) -> list[Path]:
+    """This process's control group and all above it. Version 2 has the empty controller name."""
+    try:
+        lines = Path("/proc/self/cgroup").read_text().splitlines()
+    except OSError:
+        return []
+    for _, controllers, name in (line.split(":", 2) for line in lines):
+        if controller in controllers.split(","):
+            own = Path(name.lstrip("/"))
+            return [CGROUPS / controller / group for group in (own, *own.parents)]
+    return []
+
+
+def _numbers(path: Path) -> list[int]:
+    try:
+        return [int(word) for word in path.read_text().split()]
+    except (OSError, ValueError):  # no such file, or "max"
+        return []

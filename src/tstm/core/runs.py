@@ -1,0 +1,97 @@
+"""A run folder: its record, its lock and its stages."""
+
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from tstm.core.errors import UserError
+from tstm.core.files import check_format, damaged, read_json, write_json
+
+FORMAT = 1
+LOCK = ".lock"
+
+
+class RunFolder:
+    """`run.json` says what the run is. A stage has a folder, finished once it has `done.json`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record_file = path / "run.json"
+        self.policy_file = path / "policy.safetensors"
+        self.evaluation_file = path / "evaluation.json"
+
+    def record(self) -> dict[str, Any]:
+        if not self.record_file.is_file():
+            found = "has no run.json" if self.path.is_dir() else "is not a folder"
+            raise UserError(f"{self.path} {found}. Name a folder that `tstm train` wrote.")
+        record = read_json(self.record_file)
+        check_format(self.record_file, record.get("format"), FORMAT)
+        if not (isinstance(record.get("task"), str) and isinstance(record.get("settings"), dict)):
+            raise damaged(self.record_file, "it lacks the task or the settings")
+        return record
+
+    def create(self, record: dict[str, Any]) -> None:
+        write_json(self.record_file, {"format": FORMAT, **record, "versions": versions()})
+
+    def check_usable(self) -> None:
+        """Refuse a place that holds something other than a run."""
+        if self.record_file.exists() or not self.path.exists():
+            return
+        if self.path.is_file() or any(not p.name.startswith(".") for p in self.path.iterdir()):
+            raise UserError(f"{self.path} exists and is not a tstm run. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system drops the lock when its process ends, however that happens."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(self.path / LOCK)
+        try:
+            lock.acquire(timeout=2)
+        except filelock.Timeout:
+            raise UserError(
+                f"Another process is working in {self.path}. Wait for it, or choose another --out."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def stage_summary(self, stage: str) -> dict[str, Any] | None:
+        """What a finished stage reported; None if it has not finished."""
+        path = self.path / stage / "done.json"
+        return read_json(path) if path.exists() else None
+
+    def finish_stage(self, stage: str, summary: dict[str, Any]) -> None:
+        write_json(self.path / stage / "done.json", summary)
+
+    def stage_summaries(self) -> dict[str, dict[str, Any]]:
+        return {path.parent.name: read_json(path) for path in sorted(self.path.glob("*/done.json"))}
+
+
+def versions() -> dict[str, str]:
+    libraries = ("torch", "numpy", "mujoco", "dm_control", "gymnasium")
+    own = {"tstm": metadata.version("tstm"), "python": platform.python_version()}
+    return own | {name: metadata.version(name) for name in libraries}
+
+
+def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings as {"sac.lr": 0.001}."""
+    flat: dict[str, Any] = {}
+    for name, value in tree.items():
+        is_branch = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{name}.") if is_branch else {prefix + name: value}
+    return flat
+
+
+def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
+    old, new = flatten(stored), flatten(wanted)
+    return [
+        f"{name} is {old.get(name)} there and {new.get(name)} here"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]

@@ -1,0 +1,112 @@
+"""An object that lives in a child process, to use another core.
+
+The child is a fresh interpreter, so it inherits no OpenGL or CUDA state and the caller's script
+needs no `__main__` guard. It ends when its input closes, so a killed parent leaves nothing behind.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+from contextlib import suppress
+from typing import IO, Any, Self
+
+import cloudpickle
+
+from tstm.core.errors import UserError
+
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
+
+
+class Worker:
+    """Holds a copy of `target`. `start` calls one of its methods; `result` waits for the answer."""
+
+    def __init__(self, target: object) -> None:
+        payload = cloudpickle.dumps(target)
+        search_path = os.pathsep.join(entry or os.curdir for entry in sys.path)
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=os.environ | ONE_THREAD | {"PYTHONPATH": search_path},
+            start_new_session=True,  # Ctrl-C is the parent's to handle
+        )
+        self._send(payload)
+
+    def start(self, method: str, *arguments: Any) -> None:
+        self._send(cloudpickle.dumps((method, arguments)))
+
+    def result(self) -> Any:
+        assert self._process.stdout is not None
+        try:
+            failure, value = pickle.load(self._process.stdout)
+        except (EOFError, pickle.UnpicklingError):
+            raise self._died() from None
+        if failure:
+            raise failure(value)
+        return value
+
+    def close(self) -> None:
+        self._process.kill()
+        with suppress(BrokenPipeError):
+            self._process.__exit__(None, None, None)
+        self._process.wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, payload: bytes) -> None:
+        assert self._process.stdin is not None
+        try:
+            pickle.dump(payload, self._process.stdin)
+            self._process.stdin.flush()
+        except BrokenPipeError:
+            raise self._died() from None
+
+    def _died(self) -> UserError:
+        status = self._process.wait()
+        cause = signal.Signals(-status).name if status < 0 else f"status {status}"
+        return UserError(
+            f"A worker process ended with {cause}. If memory ran out, free some or pass "
+            "--threads 1. The same command again resumes."
+        )
+
+
+def serve() -> None:
+    """The child's side."""
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever an environment prints must not land among the answers
+    inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(sys.stdin.buffer, inbox), daemon=True).start()
+    pickled_target, target = inbox.get(), None
+    while True:
+        answer: tuple[type[Exception] | None, Any]
+        request = inbox.get()
+        try:
+            target = target or pickle.loads(pickled_target)
+            method, arguments = pickle.loads(request)
+            answer = None, getattr(target, method)(*arguments)
+        except (UserError, OSError) as error:
+            answer = UserError, str(error)
+        except Exception:
+            answer = RuntimeError, f"A worker failed:\n{traceback.format_exc()}"
+        try:
+            pickle.dump(answer, answers)
+            answers.flush()
+        except BrokenPipeError:
+            os._exit(0)
+
+
+def _listen(requests: IO[bytes], inbox: queue.SimpleQueue[bytes]) -> None:
+    try:
+        while True:
+            inbox.put(pickle.load(requests))
+    finally:
+        os._exit(0)

@@ -1,0 +1,41 @@
+"""One run's scores as a table for the terminal."""
+
+from statistics import fmean
+from typing import Any
+
+from tstm.report.published import published_score
+
+
+def score_table(result: dict[str, Any]) -> str:
+    task, method, scenes = result["task"], result["method"], result["scenes"]
+
+    def published(scene: str) -> str:
+        return " ± ".join(f"{number:g}" for number in published_score(task, scene, method) or [])
+
+    rows = [["scene", "return", "episode std", "mask IoU", "published"]]
+    for scene, score in scenes.items():
+        iou = "" if score["mask_iou"] is None else f"{score['mask_iou']:.2f}"
+        rows.append([scene, f"{score['mean']:.1f}", f"{score['std']:.1f}", iou, published(scene)])
+    tests = [score["mean"] for scene, score in scenes.items() if scene.startswith("test")]
+    if len(tests) == 5:
+        rows.append(["test1-5", f"{fmean(tests):.1f}", "", "", published("test_average")])
+    if "straight_line" in result:
+        rows.append(["straight line", f"{result['straight_line']:.1f}", "", "", ""])
+
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    lines = [f"{method} on {task}: 1 training seed, {result['episodes']} episode(s) a scene", ""]
+    for name, *cells in zip(*columns, strict=True):
+        padded = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
+        lines.append("  ".join([name.ljust(widths[0]), *padded]).rstrip())
+
+    notes = [note for score in scenes.values() for note in score["notes"]]
+    if any("±" in row[-1] for row in rows):
+        notes.append("Published: the mean ± spread across 3 training seeds, after the full recipe.")
+    if "straight_line" in result:
+        notes.append("Straight line: a controller that reads the true state, on the same episodes.")
+    if result["true_masks"]:
+        notes.append(
+            "DIAGNOSTIC: the policy was given the simulator's masks. Not a benchmark score."
+        )
+    return "\n".join([*lines, "", *dict.fromkeys(notes)]).rstrip()

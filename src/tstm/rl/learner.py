@@ -1,0 +1,76 @@
+"""What a method is, and what it is given."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import torch
+from torch import Tensor
+
+from tstm.core.settings import Settings
+from tstm.core.types import Clip, Images
+from tstm.rl.networks import NetworkSettings
+from tstm.rl.policy import Perception, PixelPolicy
+from tstm.rl.replay import Replay
+from tstm.rl.settings import SacSettings
+from tstm.tensors.randomness import Randomness
+from tstm.tensors.swap import SwapSettings
+
+Metrics = dict[str, Tensor]
+"""Detached scalars. They stay tensors until they are logged, so that a GPU never waits."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a method asks of the workflow. No other code asks which method is running."""
+
+    segmenter: bool = False
+    """A trained student in front of the encoder."""
+    labels: bool = False
+    """Stage 1's labelled clips, in `Setup.clips`."""
+    second_view: str | None = None
+    """With `view.once`: also store each frame after this augmentation, `swap` or `overlay`."""
+    rollout: int | None = None
+    """On-policy: no random warm-up, and the replay keeps only about this many steps."""
+
+
+@dataclass(frozen=True)
+class Setup:
+    perception: Perception
+    actions: int
+    action_repeat: int
+    steps: int
+    """Agent steps in the whole run."""
+    networks: NetworkSettings
+    sac: SacSettings
+    swap: SwapSettings
+    images: Images
+    random: Randomness
+    clips: list[Clip] = field(default_factory=list)
+
+    @property
+    def device(self) -> torch.device:
+        return self.random.device
+
+
+class Stateful(Protocol):
+    def state_dict(self) -> dict[str, Any]: ...
+    def load_state_dict(self, state: Any, /) -> Any: ...
+
+
+class Learner(Protocol):
+    """A method. The loop calls `update` until `updates_due` of them have been made."""
+
+    Settings: ClassVar[type[Settings]]
+    policy: PixelPolicy
+    parts: dict[str, Stateful]
+    """Everything that a snapshot must hold, by name."""
+
+    def __init__(self, settings: Any, setup: Setup) -> None: ...
+
+    @staticmethod
+    def needs(settings: Any) -> Needs: ...
+
+    def updates_due(self, steps: int) -> int:
+        """How many updates should have been made once `steps` agent steps are stored."""
+
+    def update(self, replay: Replay) -> Metrics: ...

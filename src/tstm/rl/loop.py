@@ -1,0 +1,185 @@
+"""The one training loop: act, store, update, and take a snapshot at an episode's end."""
+
+import copy
+import dataclasses
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from tstm.core.console import progress
+from tstm.core.errors import UserError
+from tstm.core.metrics import MetricsLog
+from tstm.core.settings import Settings
+from tstm.core.workers import Worker
+from tstm.rl.collect import Collector
+from tstm.rl.learner import Learner, Setup
+from tstm.rl.replay import Replay, Rows
+from tstm.tensors.checkpoint import load_checkpoint, load_optimiser, save_checkpoint
+from tstm.tensors.device import cpu_threads
+
+Round = Callable[[int, int], Callable[[], tuple[Rows, float | None]]]
+"""Starts collecting (steps, random steps) and returns the function that waits for the rows."""
+
+
+class LoopSettings(Settings):
+    random_steps: int = Field(1000, ge=1)
+    """Agent steps of random actions before the first update."""
+    hold: int = Field(1, ge=1, le=1000)
+    """Agent steps for which each of those actions is held."""
+    round: int = Field(1, ge=1, le=10_000)
+    """Agent steps collected between updates. A round also ends with its episode."""
+    overlap: bool = False
+    """Collect each round, on another core if there is one, while updating on the rounds before
+    it. The numbers do not depend on how many cores there are."""
+
+
+@dataclasses.dataclass
+class Counters:
+    steps: int = 0
+    episodes: int = 0
+    updates: int = 0
+    metric_rows: int = 0
+    seconds: float = 0.0
+
+
+class Training:
+    """A learner, its replay and its counters, restored from `folder` if it holds a snapshot."""
+
+    def __init__(
+        self, folder: Path, learner: Learner, setup: Setup, replay: Replay, settings: LoopSettings
+    ) -> None:
+        self.folder, self.learner, self.setup = folder, learner, setup
+        self.replay, self.settings = replay, settings
+        self.counters = Counters()
+        self._parts = learner.parts | {"random": setup.random}
+        self._snapshot = folder / "snapshot.safetensors"
+        self._sums: dict[str, list[Tensor]] = defaultdict(list)
+        if self._snapshot.exists():
+            self._restore()
+
+    def run(
+        self,
+        collector: Collector,
+        until: int,
+        threads: int,
+        snapshot_seconds: float,
+        after_episode: Callable[[int, int], dict[str, float]],
+    ) -> None:
+        """Train to the first episode's end at or after step `until`, or to the run's last step.
+
+        `after_episode` gets the steps at the episode's start and end, and returns more metrics.
+        """
+        done, settings, total = self.counters, self.settings, self.setup.steps
+        if done.steps >= until:
+            return
+        saved_at = time.monotonic()
+        started = saved_at - done.seconds
+        with (
+            MetricsLog(self.folder, "agent_step", keep=done.metric_rows) as log,
+            progress("rl", total, "agent steps", done.steps) as bar,
+            self._rounds(collector, threads) as start_round,
+        ):
+            episode_start = done.steps
+            while episode_start < until:
+                random_steps = max(settings.random_steps - done.steps, 0)
+                finish_round = start_round(min(settings.round, total - done.steps), random_steps)
+                if settings.overlap:
+                    self._catch_up()
+                rows, episode_return = finish_round()
+                self.replay.add(rows)
+                added = int((rows["age"] > 0).sum())
+                done.steps += added
+                if not settings.overlap or done.steps == total:
+                    self._catch_up()
+                bar.update(added)
+                if episode_return is None and done.steps < total:
+                    continue
+
+                done.episodes += 1
+                row = {"agent_step": done.steps, "episode": done.episodes, "updates": done.updates}
+                row |= self._mean_metrics() | after_episode(episode_start, done.steps)
+                if episode_return is not None:
+                    row["return"] = episode_return
+                    bar.set_postfix_str(f"return {episode_return:.1f}", refresh=False)
+                done.seconds = time.monotonic() - started
+                log.write(row | {"seconds": round(done.seconds, 2)})
+                episode_start = done.steps
+                if done.steps >= until or time.monotonic() - saved_at >= snapshot_seconds:
+                    done.metric_rows = log.sync()
+                    self._save()
+                    saved_at = time.monotonic()
+
+    @contextmanager
+    def _rounds(self, collector: Collector, threads: int) -> Iterator[Round]:
+        """Collect in this process or, where rounds overlap and a core is free, in a worker."""
+        collector = dataclasses.replace(collector, episodes=self.counters.episodes)
+        if not (self.settings.overlap and threads > 1):
+
+            def collect_here(steps: int, random_steps: int) -> Callable:
+                collected = collector.collect(steps, random_steps)
+                return lambda: collected
+
+            with closing(collector), cpu_threads(threads):
+                yield collect_here
+            return
+
+        actor = collector.policy.actor
+        on_cpu = dataclasses.replace(collector, policy=copy.deepcopy(collector.policy).cpu())
+        # Networks small enough for overlapping rounds gain nothing from more threads, and with
+        # one their rounding is the same on any number of cores.
+        with Worker(on_cpu) as worker, cpu_threads(1):
+
+            def collect_there(steps: int, random_steps: int) -> Callable:
+                weights = {name: w.cpu().numpy() for name, w in actor.state_dict().items()}
+                worker.start("collect", steps, random_steps, weights)
+                return worker.result
+
+            yield collect_there
+
+    def _catch_up(self) -> None:
+        done = self.counters
+        if done.steps < self.settings.random_steps:
+            return
+        while done.updates < self.learner.updates_due(done.steps):
+            for name, value in self.learner.update(self.replay).items():
+                self._sums[name].append(value)
+            done.updates += 1
+
+    def _mean_metrics(self) -> dict[str, float]:
+        means = {name: torch.stack(values).mean().item() for name, values in self._sums.items()}
+        self._sums.clear()
+        for name, value in means.items():
+            if not math.isfinite(value):
+                raise UserError(
+                    f"Training diverged: {name} is {value} at agent step {self.counters.steps}. "
+                    "Check the environment's rewards, or lower the learning rate in a new run."
+                )
+        return means
+
+    def _save(self) -> None:
+        """New replay files first, then the snapshot that names them, then the tidying."""
+        state = {
+            "counters": dataclasses.asdict(self.counters),
+            "parts": {name: part.state_dict() for name, part in self._parts.items()},
+            "replay": self.replay.save(self.folder / "replay"),
+        }
+        save_checkpoint(self._snapshot, state)
+        self.replay.prune(self.folder / "replay")
+
+    def _restore(self) -> None:
+        fix = f"Restore it from a copy, or delete {self.folder} to restart RL alone."
+        state = load_checkpoint(self._snapshot, fix)
+        self.counters = Counters(**state["counters"])
+        self.replay.load(self.folder / "replay", state["replay"], fix)
+        for name, part in self._parts.items():
+            if isinstance(part, torch.optim.Optimizer):
+                load_optimiser(part, state["parts"][name])
+            else:
+                part.load_state_dict(state["parts"][name])

@@ -1,0 +1,147 @@
+"""Trunks and heads. A trunk maps views [B, k, ...] to flat features [B, trunk.width]."""
+
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from tstm.core.errors import UserError
+from tstm.core.settings import Settings
+
+Width = Annotated[int, Field(ge=1, le=16_384)]
+
+
+class NetworkSettings(Settings):
+    trunk: Literal["paper", "compact"] = "paper"
+    """For pictures: the paper's eleven convolutions, or three. Glimpses have their own trunk."""
+    features: Width = 100
+    """Width of the projections."""
+    hidden: Width = 1024
+    """Width of the heads' two hidden layers."""
+    layer_norm: bool = False
+    """LayerNorm in the heads."""
+    orthogonal: bool = True
+    """The paper's orthogonal initialisation; off: PyTorch's default."""
+    glimpse_hidden: Width = 256
+    """Width of the hidden layer of the glimpse trunk."""
+    motion_gain: float = Field(2.0, gt=0, le=100)
+    """Factor on differences between frames, in the compact and glimpse trunks."""
+
+
+def initialise(module: nn.Module) -> None:
+    """Orthogonal linear layers, and kernels that are zero but for an orthogonal centre tap."""
+    if not isinstance(module, nn.Linear | nn.Conv2d):
+        return
+    with torch.no_grad():
+        if isinstance(module, nn.Linear):
+            nn.init.orthogonal_(module.weight)
+        else:
+            outputs, inputs, side, _ = module.weight.shape
+            tap = nn.init.orthogonal_(torch.empty(outputs, inputs), 2**0.5)
+            module.weight.zero_()[:, :, side // 2, side // 2] = tap
+        if module.bias is not None:
+            module.bias.zero_()
+
+
+def with_differences(steps: Tensor, gain: float) -> Tensor:
+    """[B, k, ...] to the change at each step, then the newest step itself."""
+    return torch.cat([gain * (steps[:, 1:] - steps[:, :-1]), steps[:, -1:]], 1)
+
+
+class Trunk(nn.Module):
+    width: int
+
+
+class ConvTrunk(Trunk):
+    """Unpadded convolutions, each (channels, kernel, stride), over the stacked frames."""
+
+    def __init__(self, inputs: int, side: int, layers: list[tuple[int, int, int]]) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList()
+        for outputs, kernel, stride in layers:
+            self.convs.append(nn.Conv2d(inputs, outputs, kernel, stride))
+            inputs, side = outputs, (side - kernel) // stride + 1
+        if side < 1:
+            raise UserError(
+                "The picture is too small for the encoder. Raise --env.size or lower --view.shrink."
+            )
+        self.map_shape, self.width = (inputs, side, side), inputs * side * side
+
+    def convolve(self, pictures: Tensor) -> Tensor:
+        features = self.convs[0](pictures.contiguous(memory_format=torch.channels_last))
+        for conv in self.convs[1:]:
+            features = conv(features.relu())
+        return features.permute(0, 2, 3, 1).flatten(1)  # the order in memory: no copy
+
+
+class PaperTrunk(ConvTrunk):
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        frames, channels, side, _ = shape
+        super().__init__(frames * channels, side, [(32, 3, 2)] + 10 * [(32, 3, 1)])
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.convolve(views.flatten(1, 2) / 255)
+
+
+class CompactTrunk(ConvTrunk):
+    def __init__(self, shape: tuple[int, ...], motion_gain: float) -> None:
+        frames, channels, side, _ = shape
+        super().__init__(frames * channels, side, [(16, 6, 3), (32, 3, 2), (32, 3, 1)])
+        self.motion_gain = motion_gain
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.convolve(with_differences(views / 128, self.motion_gain).flatten(1, 2)).relu()
+
+
+class GlimpseTrunk(Trunk):
+    """One small MLP codes each glimpse alone; motion is the change of code and centre."""
+
+    CODE = 32
+
+    def __init__(self, shape: tuple[int, ...], hidden: int, motion_gain: float) -> None:
+        super().__init__()
+        frames, length = shape
+        self.code = nn.Sequential(
+            nn.Linear(length - 2, hidden),
+            nn.LayerNorm(hidden),
+            nn.ELU(),
+            nn.Linear(hidden, self.CODE),
+        )
+        self.motion_gain, self.width = motion_gain, frames * (self.CODE + 2)
+
+    def forward(self, views: Tensor) -> Tensor:
+        codes = self.code(views.flatten(0, 1)[:, :-2]).unflatten(0, views.shape[:2])
+        steps = torch.cat([codes, 4 * views[..., -2:]], 2)
+        return with_differences(steps, self.motion_gain).flatten(1)
+
+
+def build_trunk(settings: NetworkSettings, shape: tuple[int, ...]) -> Trunk:
+    if len(shape) == 2:
+        return GlimpseTrunk(shape, settings.glimpse_hidden, settings.motion_gain)
+    if settings.trunk == "compact":
+        return CompactTrunk(shape, settings.motion_gain)
+    return PaperTrunk(shape)
+
+
+def projection(inputs: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())
+
+
+def mlp(inputs: int, hidden: int, outputs: int, norm: type[nn.Module] | None) -> nn.Sequential:
+    """Two hidden layers, each followed by `norm`, if any, and ReLU."""
+    layers: list[nn.Module] = []
+    for width in (inputs, hidden):
+        layers += [nn.Linear(width, hidden), *([norm(hidden)] if norm else []), nn.ReLU(True)]
+    return nn.Sequential(*layers, nn.Linear(hidden, outputs))
+
+
+def head(inputs: int, outputs: int, settings: NetworkSettings) -> nn.Sequential:
+    return mlp(inputs, settings.hidden, outputs, nn.LayerNorm if settings.layer_norm else None)
+
+
+def prepare(module: nn.Module, settings: NetworkSettings, device: torch.device) -> None:
+    """Initialise a network as the settings ask, and move it to the device."""
+    if settings.orthogonal:
+        module.apply(initialise)
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,0 +1,67 @@
+"""The seam between the replay and TSTM's update: clean, augmented and next views of a batch.
+
+With `view.once` they were made at collection and are only fetched. Otherwise they are made here
+from raw frames, as in the paper.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tstm.core.types import Images
+from tstm.rl.learner import Setup
+from tstm.rl.policy import Perception
+from tstm.rl.replay import Batch, Replay
+from tstm.rl.views import Picture
+from tstm.tensors.augment import crop, overlay, shift, shift_offsets
+from tstm.tensors.randomness import Randomness
+from tstm.tensors.swap import SwapSettings, swap
+
+
+def augment_frames(
+    kind: str,
+    windows: Tensor,
+    masks: Tensor | None,
+    images: Images,
+    settings: SwapSettings,
+    random: Randomness,
+) -> Tensor:
+    """Raw windows with another background. A swap cuts along the student's masks, not labels."""
+    if kind == "swap" and masks is not None:
+        return swap(windows, masks > 0.5, images, settings, random)
+    return overlay(windows, images, random)
+
+
+@torch.no_grad()
+def paired_views(
+    setup: Setup, replay: Replay, batch: Batch, kind: str, count: int, pad: int
+) -> Tensor:
+    """[x; x~]: every row's clean view, then the first `count` rows' augmented one.
+
+    Both views of a row share one shift of up to `pad` pixels.
+    """
+    perception, random = setup.perception, setup.random
+    if perception.settings.once:
+        views = torch.cat([batch.frames, replay.windows(batch.rows[:count], "second")])
+        if not (pad and isinstance(perception.view, Picture)):
+            return views
+        offsets = shift_offsets(len(batch.frames), pad, random)
+        return crop(views, torch.cat([offsets, offsets[:count]]), views.shape[-1])
+    frames = shift(batch.frames, pad, random)
+    masks = perception.masks(frames[:count], perception.window) if kind == "swap" else None
+    augmented = augment_frames(kind, frames[:count], masks, setup.images, setup.swap, random)
+    return torch.cat([perception(frames), perception(augmented)])
+
+
+@torch.no_grad()
+def plain_views(perception: Perception, replay: Replay, frames: Tensor, rows: np.ndarray) -> Tensor:
+    """The views of stored windows as they were collected, without running the segmenter."""
+    if perception.settings.once:
+        return frames
+    if "masks" not in replay.fields:
+        return perception(frames)
+    packed = replay.tensor(replay.read("masks", rows))
+    bits = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
+    masks = (packed[..., None] >> bits & 1).flatten(2)[..., : perception.size**2]
+    masks = masks.unflatten(2, (perception.size, perception.size)).float()
+    return perception.view(frames[:, -perception.stack :], masks)

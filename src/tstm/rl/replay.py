@@ -1,0 +1,148 @@
+"""One replay buffer for every method: each frame is kept once, and windows are built by index."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from tstm.core.settings import Settings
+from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
+from tstm.tensors.randomness import Randomness
+
+Rows = dict[str, np.ndarray]
+"""Consecutive frames, one row each. `age` counts steps since the reset; `action`, `reward` and
+`terminated` belong to the step that led to the frame. `frames` holds the raw frame or its view;
+`second` (an augmented view) and `masks` (the window's masks, as bits) are optional."""
+Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
+
+
+class ReplaySettings(Settings):
+    capacity: int = Field(500_000, ge=100, le=100_000_000)
+    """Agent steps kept. A shorter run takes only the memory that it needs."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    frames: Tensor
+    """Float [B, k, ...]: raw windows or stored views, oldest first."""
+    next_frames: Tensor
+    """The same, n steps later or at the episode's end."""
+    actions: Tensor
+    """[B, n, A]; zero past the episode's end."""
+    reward: Tensor
+    """[B], the discounted sum."""
+    discount: Tensor
+    """[B], the factor on the value of `next_frames`; zero after termination."""
+    rows: np.ndarray
+    next_rows: np.ndarray
+
+    @property
+    def action(self) -> Tensor:
+        return self.actions[:, 0]
+
+
+def row_bytes(layout: Layout) -> int:
+    return sum(int(np.prod(shape)) * dtype.itemsize for shape, dtype in layout.values())
+
+
+class Replay:
+    """A ring of rows. Rows are numbered from the run's start, and row r lies in slot r % size."""
+
+    def __init__(self, layout: Layout, size: int, stack: int, device: torch.device) -> None:
+        self.size, self.stack, self.device = size, stack, device
+        self.fields = {n: np.zeros((size, *shape), dtype) for n, (shape, dtype) in layout.items()}
+        self.count = 0
+        self.largest_reward = 0.0
+        self._files: list[tuple[int, int]] = []
+
+    def add(self, rows: Rows) -> None:
+        added = len(rows["age"])
+        self._put(self.count, rows)
+        self.count += added
+        self.largest_reward = max(self.largest_reward, float(np.abs(rows["reward"]).max()))
+
+    def sample(self, batch: int, random: Randomness, n_step: int = 1, discount: float = 1) -> Batch:
+        """Transitions drawn uniformly with replacement."""
+        first = self.oldest
+        rows = random.numpy.integers(first, self.count - 1, batch)
+        while len(last := np.flatnonzero(self.read("age", rows + 1) == 0)):
+            rows[last] = random.numpy.integers(first, self.count - 1, len(last))
+        return self.transitions(rows, n_step, discount)
+
+    def newest(self, steps: int) -> np.ndarray:
+        """The rows from which the last `steps` transitions start, in order."""
+        rows = np.arange(self.oldest, self.count - 1)
+        return rows[self.read("age", rows + 1) > 0][-steps:]
+
+    def transitions(self, rows: np.ndarray, n_step: int = 1, discount: float = 1) -> Batch:
+        ahead = np.arange(1, n_step + 1)
+        later = rows[:, None] + ahead
+        same_episode = self.read("age", later) == self.read("age", rows)[:, None] + ahead
+        same_episode &= later < self.count
+        length = same_episode.sum(1)
+        next_rows = rows + length
+        reward = (self.read("reward", later) * same_episode) @ discount ** (ahead - 1.0)
+        bootstrap = discount**length * ~self.read("terminated", next_rows)
+        return Batch(
+            frames=self.windows(rows),
+            next_frames=self.windows(next_rows),
+            actions=self.tensor(self.read("action", later) * same_episode[..., None]),
+            reward=self.tensor(reward.astype(np.float32)),
+            discount=self.tensor(bootstrap.astype(np.float32)),
+            rows=rows,
+            next_rows=next_rows,
+        )
+
+    def windows(self, rows: np.ndarray, field: str = "frames") -> Tensor:
+        """Float [B, stack, ...] ending at `rows`. An episode's first frame fills earlier slots."""
+        back = np.minimum(np.arange(self.stack - 1, -1, -1), self.read("age", rows)[:, None])
+        return self.tensor(self.read(field, rows[:, None] - back)).float()
+
+    def read(self, field: str, rows: np.ndarray) -> np.ndarray:
+        return self.fields[field].take(rows % self.size, axis=0)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    @property
+    def oldest(self) -> int:
+        """The first row whose whole window is still there."""
+        return 0 if self.count <= self.size else self.count - self.size + self.stack - 1
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the rows added since the last save, and return what a snapshot must record."""
+        live = max(self.count - self.size, 0)
+        self._files = [(start, stop) for start, stop in self._files if stop > live]
+        start = max(self._files[-1][1] if self._files else 0, live)
+        most = max(1, (64 << 20) // sum(field[0].nbytes for field in self.fields.values()))
+        for first in range(start, self.count, most):
+            rows = np.arange(first, min(first + most, self.count))
+            fields = {name: torch.from_numpy(self.read(name, rows)) for name in self.fields}
+            self._files.append((first, first + len(rows)))
+            save_checkpoint(_file(folder, *self._files[-1]), fields)
+        return {"files": self._files, "count": self.count, "largest_reward": self.largest_reward}
+
+    def prune(self, folder: Path) -> None:
+        """Delete the files that the snapshot just written no longer names."""
+        for path in set(folder.glob("*")) - {_file(folder, *span) for span in self._files}:
+            path.unlink()
+
+    def load(self, folder: Path, state: dict[str, Any], fix: str) -> None:
+        self._files = [(start, stop) for start, stop in state["files"]]
+        for start, stop in self._files:
+            fields = load_checkpoint(_file(folder, start, stop), fix)
+            self._put(start, {name: tensor.numpy() for name, tensor in fields.items()})
+        self.count, self.largest_reward = state["count"], state["largest_reward"]
+
+    def _put(self, first: int, rows: Rows) -> None:
+        slots = (first + np.arange(len(rows["age"]))) % self.size
+        for name, field in self.fields.items():
+            field[slots] = rows[name]
+
+
+def _file(folder: Path, start: int, stop: int) -> Path:
+    return folder / f"{start:09d}-{stop:09d}.safetensors"

@@ -1,0 +1,125 @@
+"""What the encoder reads of a (masked) frame: a picture, or a glimpse centred on the mask."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from tstm.core.settings import Settings
+from tstm.core.types import Masks
+
+CENTRE_UNIT = 10.0
+"""Pixels in one unit of a glimpse's centre coordinates."""
+
+
+class GlimpseSettings(Settings):
+    side: int = Field(20, ge=4, le=128)
+    """Samples along each side."""
+    span: float | None = Field(None, ge=4, le=4096)
+    """Pixels of the frame along each side; none: wide enough for the student's masks."""
+    blur: float = Field(0.5, gt=0, le=4)
+    """Width of the Gaussian under each sample, in sample spacings."""
+    colour: bool = True
+    """Off: one channel of shading, relative to the agent's mean brightness."""
+
+
+class ViewSettings(Settings):
+    stack: int | None = Field(None, ge=1, le=64)
+    """Newest frames of the window that the encoder reads; none: all."""
+    shrink: int = Field(1, ge=1, le=8)
+    """Average the picture over squares of this side."""
+    centred: bool = False
+    """Read a glimpse centred on the mask in place of the picture, if the method has a mask."""
+    glimpse: GlimpseSettings = GlimpseSettings()
+    softness: float = Field(0.0, ge=0, le=20)
+    """Logits within this of zero mask a pixel only in part. 0 is the paper's hard mask."""
+    once: bool = False
+    """Mask and shrink each frame once, when it is collected, and store the result. Off: store
+    raw frames and segment in every update, after the shift and the overlay."""
+
+
+class Picture(nn.Module):
+    """The masked frame, [3, side, side] in 0..255."""
+
+    stored_as = torch.uint8
+
+    def __init__(self, size: int, shrink: int) -> None:
+        super().__init__()
+        self.shrink = shrink
+        self.shape: tuple[int, ...] = (3, size // shrink, size // shrink)
+
+    def forward(self, frames: Tensor, masks: Tensor | None) -> Tensor:
+        """Frames [B, k, 3, H, W] and masks [B, k, H, W] to views [B, k, *shape]."""
+        if masks is not None:
+            frames = frames * masks[:, :, None]
+        if self.shrink == 1:
+            return frames
+        return F.avg_pool2d(frames.flatten(0, 1), self.shrink).unflatten(0, frames.shape[:2])
+
+    def picture(self, view: Tensor) -> Tensor:
+        """One view as RGB [3, side, side] in 0..255, for people to look at."""
+        return view
+
+
+class Glimpse(nn.Module):
+    """A small blurred crop of the masked frame around the mask's centre, then that centre.
+
+    Centring separates where the agent is from how it is posed, and gives a small agent more
+    samples. The blur makes the view a smooth function of the pose, which is what random shifts
+    teach a convolutional encoder over many updates.
+    """
+
+    stored_as = torch.float16
+    pixels: Tensor
+    offsets: Tensor
+
+    def __init__(self, size: int, settings: GlimpseSettings) -> None:
+        super().__init__()
+        self.span, self.colour = settings.span or float(size), settings.colour
+        self.sigma = max(settings.blur * self.span / settings.side, 0.5)
+        self.shape: tuple[int, ...] = ((3 if self.colour else 1) * settings.side**2 + 2,)
+        offsets = ((torch.arange(settings.side) + 0.5) / settings.side - 0.5) * self.span
+        self.register_buffer("pixels", torch.arange(size) - (size - 1) / 2, persistent=False)
+        self.register_buffer("offsets", offsets, persistent=False)
+
+    def forward(self, frames: Tensor, masks: Tensor) -> Tensor:
+        """Frames [B, k, 3, H, W] and masks [B, k, H, W] to views [B, k, *shape]."""
+        masked = frames * masks[:, :, None]
+        if self.colour:
+            masked = masked / 128
+        else:
+            masked = masked.sum(2, keepdim=True)
+            area = masks.sum((2, 3))[..., None, None, None]
+            masked = masked * (2 * area / (masked.sum((3, 4), keepdim=True) + 1))
+        centre = self._centre(masks)
+        distance = centre[..., None, None] + self.offsets[:, None] - self.pixels
+        # The clamp keeps the far weights out of the denormal range, where CPUs crawl.
+        weights = (-0.5 * (distance / self.sigma).square().clamp(max=40)).exp()
+        weights = weights / (self.sigma * (2 * torch.pi) ** 0.5)
+        samples = weights[:, :, :1] @ masked @ weights[:, :, 1:].transpose(-1, -2)
+        return torch.cat([samples.flatten(2), centre / CENTRE_UNIT], 2)
+
+    def picture(self, view: Tensor) -> Tensor:
+        """One view as RGB [3, side, side] in 0..255, for people to look at."""
+        side = len(self.offsets)
+        return (128 * view[:-2].view(-1, side, side)).expand(3, side, side).clamp(0, 255)
+
+    def _centre(self, masks: Tensor) -> Tensor:
+        """(row, column) of the mask's centroid, taken again without the specks far from it."""
+        centre = self._centroid(masks)
+        reach = ((centre[..., None] - self.pixels).abs() / self.span).clamp(max=1)
+        near = (4 - 6 * reach).clamp(1e-3, 1)
+        return self._centroid(masks * near[:, :, 0, :, None] * near[:, :, 1, None, :])
+
+    def _centroid(self, masks: Tensor) -> Tensor:
+        profiles = torch.stack([masks.sum(3), masks.sum(2)], 2)
+        return (profiles * self.pixels).sum(3) / (profiles.sum(3) + 1e-3)
+
+
+def fitting_span(masks: Masks) -> float:
+    """The side of a glimpse that holds nearly all of these masks [T, H, W] whole."""
+    size = masks.shape[-1]
+    shapes = [np.argwhere(mask) for mask in masks if mask.any()]
+    reaches = [np.abs(points - points.mean(0)).max() for points in shapes]
+    return float(np.clip(round(2.2 * np.quantile(reaches or [size], 0.95)), 8, 1.2 * size))

@@ -1,0 +1,53 @@
+"""A segmenter at a tenth of the paper's student's cost, which trains in minutes on a CPU."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tstm.segment.network import SegmenterNetwork
+from tstm.segment.settings import NetworkSettings
+
+LSTM_WIDTH = 16
+
+
+def _normed(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(inplace=True),
+    )
+
+
+class CompactNetwork(SegmenterNetwork):
+    """A U-shaped network at 1/2, 1/4 and 1/8 of the side, with the ConvLSTM at 1/4.
+
+    No convolution runs at full size: pixel shuffles fold the frame on the way in and unfold
+    the logits on the way out. The blocks are residual, so that a student with fewer of them
+    can start from its teacher's weights.
+    """
+
+    def __init__(self, settings: NetworkSettings, window: int, size: int) -> None:
+        fine, middle, coarse = settings.channels
+        super().__init__(settings, window, size, LSTM_WIDTH)
+        self.stem = _normed(12, fine, kernel=1)
+        self.down1 = _normed(fine, middle, stride=2)
+        self.down2 = _normed(middle, coarse, stride=2)
+        self.blocks = nn.ModuleList(_normed(coarse, coarse) for _ in range(settings.blocks))
+        self.context = nn.Conv2d(coarse, middle, 1)
+        self.merge = _normed(middle, LSTM_WIDTH)
+        self.up = nn.ConvTranspose2d(LSTM_WIDTH, fine, 2, stride=2)
+        self.head = nn.Conv2d(fine, 4, 3, padding=1)
+        assert self.head.bias is not None
+        nn.init.constant_(self.head.bias, -3)  # most pixels are background
+
+    def encode(self, frames: Tensor) -> list[Tensor]:
+        fine = self.stem(F.pixel_unshuffle(frames - 0.5, 2))
+        middle = self.down1(fine)
+        coarse = self.down2(middle)
+        for block in self.blocks:
+            coarse = coarse + block(coarse)
+        merged = self.merge(middle + F.interpolate(self.context(coarse), middle.shape[-2:]))
+        return [merged, merged, fine]
+
+    def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
+        merged, fine = skips
+        return F.pixel_shuffle(self.head((self.up(hidden + merged) + fine).relu_()), 2)

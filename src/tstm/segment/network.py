@@ -1,0 +1,54 @@
+"""What every segmenter network shares: encode each frame, run the ConvLSTMs, decode."""
+
+import torch
+from torch import Tensor, nn
+
+from tstm.core.types import Frames, Masks
+from tstm.segment.convlstm import ConvLstm
+from tstm.segment.settings import NetworkSettings
+from tstm.tensors.augment import to_channels_first
+
+
+class SegmenterNetwork(nn.Module):
+    """Causal: the mask of frame t depends on frames 1..t. Satisfies `core.types.Segmenter`."""
+
+    def __init__(self, settings: NetworkSettings, window: int, size: int, lstm_width: int) -> None:
+        super().__init__()
+        self.settings, self.window, self.size = settings, window, size
+        layers = (ConvLstm(lstm_width, settings.lstm_gate) for _ in range(settings.lstm_layers))
+        self.lstms = nn.ModuleList(layers)
+
+    def encode(self, frames: Tensor) -> list[Tensor]:
+        """Frames [N, 3, H, W] in 0..1 to the ConvLSTM's input, then anything `decode` needs."""
+        raise NotImplementedError
+
+    def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
+        """The ConvLSTM's output and the rest of `encode`'s to logits [N, 1, H, W]."""
+        raise NotImplementedError
+
+    def forward(self, windows: Tensor, newest: int | None = None) -> Tensor:
+        """Windows [B, k, 3, H, W] in 0..255 to logits [B, k, H, W], or of the newest frames."""
+        return self.logits(self.features(windows), windows.shape[1], newest)
+
+    def features(self, windows: Tensor) -> list[Tensor]:
+        """`encode` of every frame, time-major, so that each step of the ConvLSTM is one block."""
+        frames = windows.transpose(0, 1).flatten(0, 1) / 255
+        return self.encode(frames.contiguous(memory_format=torch.channels_last))
+
+    def logits(self, encoded: list[Tensor], frames: int, newest: int | None = None) -> Tensor:
+        """Finish `forward` from time-major features, [frames * B, ...] each."""
+        newest = newest or frames
+        features, *skips = encoded
+        batch = features.shape[0] // frames
+        hidden = list(features.unflatten(0, (frames, batch)).unbind())
+        for lstm in self.lstms:
+            hidden = lstm(hidden)
+        skips = [skip[(frames - newest) * batch :] for skip in skips]
+        logits = self.decode(torch.cat(hidden[-newest:]), *skips)
+        return logits[:, 0].unflatten(0, (newest, batch)).transpose(0, 1)
+
+    @torch.no_grad()
+    def segment(self, windows: Frames) -> Masks:
+        """Windows uint8 [B, k, H, W, 3] to the newest frame's mask [B, H, W]."""
+        frames = torch.tensor(windows.copy(), device=next(self.parameters()).device)
+        return (self(to_channels_first(frames), newest=1)[:, 0] > 0).cpu().numpy()

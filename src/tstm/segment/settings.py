@@ -1,0 +1,67 @@
+"""Settings of stage 1. The defaults are the paper's."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tstm.core.settings import Settings
+from tstm.tensors.swap import SwapSettings
+
+Width = Annotated[int, Field(ge=1, le=2048)]
+
+
+class NetworkSettings(Settings):
+    architecture: Literal["paper", "compact"] = "paper"
+    """The paper's encoder and decoder, or a small U-shaped network."""
+    channels: tuple[Width, Width, Width] = (16, 32, 32)
+    """Widths of the three encoder levels."""
+    lstm_layers: int = Field(2, ge=1, le=8)
+    """Stacked ConvLSTM cells."""
+    lstm_gate: Literal["dense", "separable"] = "dense"
+    """The gates' convolution."""
+    blocks: int = Field(1, ge=0, le=16)
+    """Residual blocks at the coarsest level of a compact network."""
+
+
+class ModelSettings(NetworkSettings):
+    """A network and how long it is trained."""
+
+    epochs: int = Field(100, ge=1, le=100_000)
+    """Each ends with a validation and a snapshot."""
+    epoch_batches: int | None = Field(None, ge=1)
+    """Batches in an epoch; none: one pass over the windows."""
+    batch: int = Field(128, ge=1, le=8192)
+    """Windows in a batch."""
+    lr: float = Field(1e-3, gt=0, le=1)
+    """Adam's learning rate."""
+    schedule: Literal["plateau", "decay"] = "plateau"
+    """plateau: halve the rate when validation stalls, and keep the best epoch. decay: warm up,
+    decay to zero, and keep the last."""
+
+
+class SegmenterSettings(Settings):
+    teacher: ModelSettings = ModelSettings(channels=(64, 128, 256))
+    student: ModelSettings = ModelSettings()
+    distil: bool = True
+    """Off: no teacher, and the student learns from the labels alone."""
+    inherit: bool = False
+    """Start the student from the teacher's layers of the same name and shape."""
+    bce_weight: float = Field(0.5, ge=0, le=1)
+    """nu: the share of cross-entropy beside Dice."""
+    positive_weight: float = Field(1.0, gt=0, le=1000)
+    """Weight of foreground pixels in the cross-entropy."""
+    kd_weight: float = Field(0.7, ge=0, le=1)
+    """beta: the share of distillation in the student's loss."""
+    kd_temperature: float = Field(4.0, gt=0, le=100)
+    """zeta."""
+    kd_scale: float = Field(1.0, gt=0, le=10_000)
+    """Factor on the distillation loss: 1 in the paper, zeta squared in its code."""
+    augment: Literal["overlay", "swap", "none"] = "overlay"
+    """Blend a picture over half the batches, or paste the agent on a new background."""
+    overlay: Literal["flicker", "static"] = "flicker"
+    """flicker rotates the picture's colour channels from frame to frame."""
+    swap: SwapSettings = SwapSettings()
+    validation_share: float = Field(0.2, gt=0, lt=1)
+    """Share of the clips that is held out."""
+    validation_windows: int | None = Field(None, ge=1)
+    """Most windows that a validation scores; none: all."""

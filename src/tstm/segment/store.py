@@ -1,0 +1,49 @@
+"""Build, save and load segmenter networks."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tstm.segment.compact_network import CompactNetwork
+from tstm.segment.network import SegmenterNetwork
+from tstm.segment.paper_network import PaperNetwork
+from tstm.segment.settings import NetworkSettings
+from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
+from tstm.tensors.randomness import seeded_weights
+
+ARCHITECTURES = {"paper": PaperNetwork, "compact": CompactNetwork}
+
+
+def build_segmenter(
+    settings: NetworkSettings, window: int, size: int, seed: int = 0
+) -> SegmenterNetwork:
+    with seeded_weights(seed):
+        network = ARCHITECTURES[settings.architecture](settings, window, size)
+    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def pack_segmenter(network: SegmenterNetwork) -> dict[str, Any]:
+    """The weights, with all that is needed to rebuild the network."""
+    return {
+        "network": network.settings.model_dump(include=set(NetworkSettings.model_fields)),
+        "window": network.window,
+        "size": network.size,
+        "weights": network.state_dict(),
+    }
+
+
+def unpack_segmenter(state: dict[str, Any]) -> SegmenterNetwork:
+    """The frozen network, on the CPU."""
+    network = build_segmenter(NetworkSettings(**state["network"]), state["window"], state["size"])
+    network.load_state_dict(state["weights"])
+    return network.eval().requires_grad_(False)
+
+
+def save_segmenter(path: Path, network: SegmenterNetwork) -> None:
+    save_checkpoint(path, pack_segmenter(network))
+
+
+def read_segmenter(path: Path) -> SegmenterNetwork:
+    fix = f"Restore it from a copy, or delete {path.parent} and train again to rebuild it."
+    return unpack_segmenter(load_checkpoint(path, fix))

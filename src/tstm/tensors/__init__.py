@@ -1,0 +1,1 @@
+"""Torch helpers that the segmenter and RL share: devices, randomness, files, augmentations."""

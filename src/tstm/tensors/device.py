@@ -1,0 +1,46 @@
+"""Choose the device, and set the CPU up for many small operations."""
+
+import ctypes
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import torch
+
+from tstm.core.errors import UserError, choose
+
+
+def pick_device(name: str = "auto") -> torch.device:
+    """`auto` takes CUDA, then Apple's MPS, then the CPU."""
+    kind, _, index = name.partition(":")
+    kind = choose(kind, ["auto", "cpu", "cuda", "mps"], "device")
+    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
+    if kind == "auto":
+        return torch.device(next(found for found, count in counts.items() if count))
+    if not (index or "0").isdecimal() or int(index or 0) >= counts[kind]:
+        raise UserError(
+            f"Device '{name}' is not available: torch {torch.__version__} sees {counts[kind]} "
+            f"{kind} device(s). Use --device auto, or install a torch built for that device."
+        )
+    return torch.device(kind, int(index)) if index and kind == "cuda" else torch.device(kind)
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """Compute with `count` threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each freed activation to the kernel and faulting it in again."""
+    if sys.platform == "linux":
+        trim_threshold, mmap_threshold = -1, -3
+        with suppress(OSError, AttributeError):  # another C library
+            libc = ctypes.CDLL(None)
+            libc.mallopt(trim_threshold, 256 << 20)
+            libc.mallopt(mmap_threshold, 32 << 20)

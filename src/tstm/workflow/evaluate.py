@@ -1,0 +1,145 @@
+"""Stage 3: score a run's last policy in the task's scenes."""
+
+import os
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tstm.core.console import log
+from tstm.core.errors import UserError, choose
+from tstm.core.files import check_format, read_json, write_json
+from tstm.core.runs import RunFolder
+from tstm.envs.data import data_folder
+from tstm.envs.tasks import Task, find_task
+from tstm.rl.evaluate import Player, score_scenes
+from tstm.tensors.device import keep_freed_memory
+from tstm.workflow.job import count_threads
+from tstm.workflow.policies import Trained, load_trained
+
+FORMAT = 1
+
+
+def evaluation_seed(run_seed: int) -> int:
+    """The benchmark's rule. Training draws its episodes from another stream altogether."""
+    return run_seed + 42
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    scenes: Sequence[str] | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    data: str | Path | None = None,
+    task: str | Callable[[], gym.Env] | None = None,
+    true_masks: bool = False,
+    threads: int | None = None,
+) -> dict[str, Any]:
+    """Score a run, by default as its recipe says: every scene that can run, with seed + 42.
+
+    `task` scores it in another environment with the same actions. `true_masks` is a diagnostic
+    that gives the policy the simulator's masks. Scores under the recipe's own protocol are also
+    kept in the run's `evaluation.json`.
+    """
+    folder, workers = RunFolder(Path(run).expanduser()), count_threads(threads)
+    if episodes is not None and not 1 <= episodes <= 100_000:
+        raise UserError(f"--episodes must be from 1 to 100000, not {episodes}.")
+    if seed is not None and not 0 <= seed < 2**32:
+        raise UserError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
+    videos = data_folder(None if data is None else Path(data))
+    trained = load_trained(folder)
+    found = find_task(task or trained.task)
+    own = _header(trained)
+    result = own | {"task": found.name, "true_masks": true_masks}
+    result |= {
+        "episodes": episodes or own["episodes"],
+        "seed": own["seed"] if seed is None else seed,
+    }
+    keep = task is None and result == own and os.access(folder.path, os.W_OK)
+    return _score(trained, found, result, scenes, videos, workers, folder if keep else None)
+
+
+def evaluate_missing(folder: RunFolder, task: Task, data: Path, workers: int) -> dict[str, Any]:
+    """Complete `evaluation.json`: score the scenes that it lacks."""
+    trained = load_trained(folder)
+    stored = _stored(folder, _header(trained))
+    runnable = _runnable(task, None, data)
+    if scenes := [scene for scene in runnable if scene not in stored["scenes"]]:
+        _score(trained, task, _header(trained), scenes, data, workers, folder)
+    return _stored(folder, _header(trained))
+
+
+def _header(trained: Trained) -> dict[str, Any]:
+    recipe = trained.recipe
+    return {
+        "format": FORMAT,
+        "task": trained.task,
+        "method": recipe.method,
+        "seed": evaluation_seed(recipe.seed),
+        "episodes": recipe.evaluation.episodes,
+        "true_masks": False,
+    }
+
+
+def _stored(folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
+    if not folder.evaluation_file.exists():
+        return header | {"scenes": {}}
+    stored = read_json(folder.evaluation_file)
+    check_format(folder.evaluation_file, stored.get("format"), FORMAT)
+    return stored
+
+
+def _runnable(task: Task, named: Sequence[str] | None, data: Path) -> list[str]:
+    """The named scenes, which must all be able to run; or else those of the task that can."""
+    named = [named] if isinstance(named, str) else named
+    scenes = [*dict.fromkeys(choose(scene, task.scenes, "scene") for scene in named or task.scenes)]
+    missing = {scene: why for scene in scenes if (why := task.missing(scene, data))}
+    for why in list(missing.values())[:1]:
+        if named:
+            raise UserError(why)
+        log.warning("Skipping %s. %s", " and ".join(missing), why)
+    return [scene for scene in scenes if scene not in missing]
+
+
+def _score(
+    trained: Trained,
+    task: Task,
+    header: dict[str, Any],
+    named: Sequence[str] | None,
+    data: Path,
+    workers: int,
+    keep_in: RunFolder | None,
+) -> dict[str, Any]:
+    keep_freed_memory()
+    scenes, policy, settings = _runnable(task, named, data), trained.policy, trained.recipe.env
+    segmenter = policy.perception.segmenter
+    if header["true_masks"] and segmenter is None:
+        raise UserError("This policy uses no masks, so --true-masks would change nothing.")
+    result = header | _reference(task, trained, header) | {"scenes": {}}
+    player = Player(task, settings, data, header["seed"], policy, segmenter, header["true_masks"])
+    for scene, scores in score_scenes(player, scenes, header["episodes"], workers):
+        result["scenes"][scene] = scores
+        if keep_in is not None:
+            merged = _stored(keep_in, header)["scenes"] | {scene: scores}
+            in_order = {name: merged[name] for name in task.scenes if name in merged}
+            write_json(keep_in.evaluation_file, result | {"scenes": in_order})
+    return result
+
+
+def _reference(task: Task, trained: Trained, header: dict[str, Any]) -> dict[str, Any]:
+    """Check that the policy fits the task, and score its scripted controller, if it has one."""
+    blind = trained.recipe.env.model_copy(update={"size": 16, "cheap_render": True})
+    with closing(task.make("train", blind, training=True)) as env:
+        if (actions := len(env.action_low)) != (own := len(trained.facts.action_low)):
+            raise UserError(f"{task.name} takes {actions} action values; this policy gives {own}.")
+        if not (controller := getattr(env, "straight_line_action", None)):
+            return {}
+        returns = []
+        for episode in range(1, header["episodes"] + 1):
+            env.reset(seed=header["seed"], options={"episode": episode})
+            returns.append(sum(env.step(controller())[1] for _ in range(env.episode_steps)))
+    return {"straight_line": float(np.mean(returns))}

@@ -1,0 +1,102 @@
+"""Build a recipe's learner, and save and load the part of it that acts."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from tstm.core.errors import UserError
+from tstm.core.runs import RunFolder
+from tstm.core.seeds import derive_seed
+from tstm.core.types import Clip, Images
+from tstm.media.leaves import DeadLeaves
+from tstm.methods.table import find_method
+from tstm.rl.learner import Learner, Setup
+from tstm.rl.policy import Perception, PixelPolicy
+from tstm.segment.network import SegmenterNetwork
+from tstm.segment.store import pack_segmenter, read_segmenter, unpack_segmenter
+from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
+from tstm.tensors.randomness import CPU, Randomness, seeded_weights
+from tstm.workflow.job import EnvFacts
+from tstm.workflow.recipe import validate
+from tstm.workflow.settings import Recipe
+
+
+@dataclass(frozen=True)
+class Trained:
+    """The content of `policy.safetensors`."""
+
+    task: str
+    recipe: Recipe
+    facts: EnvFacts
+    policy: PixelPolicy
+
+
+def build_learner(
+    recipe: Recipe,
+    facts: EnvFacts,
+    segmenter: SegmenterNetwork | None,
+    images: Images,
+    device: torch.device = CPU,
+    clips: list[Clip] | None = None,
+) -> tuple[Learner, Setup]:
+    setup = Setup(
+        perception=Perception(recipe.view, recipe.window, recipe.env.size, segmenter).to(device),
+        actions=len(facts.action_low),
+        action_repeat=facts.action_repeat,
+        steps=recipe.steps,
+        networks=recipe.networks,
+        sac=recipe.sac,
+        swap=recipe.segmenter.swap,
+        images=images,
+        random=Randomness(derive_seed(recipe.seed, "updates"), device),
+        clips=clips or [],
+    )
+    with seeded_weights(derive_seed(recipe.seed, "networks")):
+        return find_method(recipe.method)(recipe.method_settings, setup), setup
+
+
+def save_trained(path: Path, trained: Trained) -> None:
+    """Student, encoder and actor, and nothing else of the learner."""
+    segmenter = trained.policy.perception.segmenter
+    state = {
+        "task": trained.task,
+        "settings": trained.recipe.stored(),
+        "environment": dataclasses.asdict(trained.facts),
+        "segmenter": None if segmenter is None else pack_segmenter(segmenter),
+        "actor": trained.policy.actor.state_dict(),
+    }
+    save_checkpoint(path, state)
+
+
+def load_trained(run: RunFolder) -> Trained:
+    """The last policy of a finished run, on the CPU."""
+    if run.record().get("kind") == "segmenter":
+        raise UserError(f"{run.path} holds only a segmenter. Train a policy with `tstm train`.")
+    if not run.policy_file.exists() and run.stage_summary("rl") is None:
+        raise UserError(f"{run.path} has not finished. Run its `tstm train` command again.")
+    state = load_checkpoint(run.policy_file)
+    recipe, facts = validate(state["settings"]), EnvFacts(**state["environment"])
+    segmenter = state["segmenter"] and unpack_segmenter(state["segmenter"])
+    policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
+    policy.actor.load_state_dict(state["actor"])
+    return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False))
+
+
+def load_policy(run: str | Path) -> PixelPolicy:
+    """A run's policy. Its `act` maps uint8 windows [B, k, H, W, 3] to actions in [-1, 1]."""
+    return load_trained(RunFolder(Path(run).expanduser())).policy
+
+
+def load_segmenter(run: str | Path) -> SegmenterNetwork:
+    """A run's newest student. Its `segment` maps uint8 windows [B, k, H, W, 3] to masks."""
+    folder = RunFolder(Path(run).expanduser())
+    method = folder.record()["method"]
+    for stage in ("refine_student", "self_student", "student"):
+        if folder.stage_summary(stage) is not None:
+            return read_segmenter(folder.path / stage / "weights.safetensors")
+    raise UserError(
+        f"{folder.path} has no segmenter: its training has not got that far, or it uses none "
+        f"(its method is {method}). Train one with `tstm segmenter`."
+    )

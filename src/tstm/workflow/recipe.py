@@ -1,0 +1,166 @@
+"""Resolve a recipe: defaults, then TOML, then flags."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
+
+from tstm.core.errors import UserError, canonical, choose
+from tstm.core.files import check_format
+from tstm.core.runs import flatten
+from tstm.core.text import read_text
+from tstm.methods.table import method_name
+from tstm.workflow.settings import Recipe
+
+FORMAT = 1
+BUILT_IN = ("quick", "paper", "code", "smoke")
+ALIASES = {"labels": "labels.source"}
+PATHS = ("backgrounds",)
+
+
+def resolve_recipe(task: str, recipe: str | Path, overrides: Mapping[str, Any]) -> Recipe:
+    """`overrides` may be nested, or have dotted names such as `sac.lr`."""
+    files = list(_with_bases(str(recipe), ()))
+    flags = _checked(dict(overrides), "")
+    plain = [_checked(_without_tables(table), origin) for origin, table in files]
+    method = next((layer["method"] for layer in (flags, *plain[::-1]) if "method" in layer), "tstm")
+    method = method_name(str(method))
+    merged: dict[str, Any] = {}
+    for (origin, table), settings in zip(files, plain, strict=True):
+        merged |= settings
+        for_task = _entry(table, "tasks", task, origin)
+        merged |= _checked(_without_tables(for_task), origin)
+        for scope in (table, for_task):
+            merged |= _checked(_entry(scope, "methods", method, origin), origin)
+    merged |= flags
+    for name in PATHS:
+        if merged.get(name) is not None:
+            merged[name] = str(Path(str(merged[name])).expanduser().resolve())
+    return validate(_nested(merged))
+
+
+def validate(tree: dict[str, Any]) -> Recipe:
+    try:
+        return Recipe(**tree)
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        name = ".".join(str(part) for part in error["loc"] if isinstance(part, str))
+        cause = error["msg"].removeprefix("Value error, ")
+        if not name:
+            raise UserError(f"These settings do not fit together: {cause}.") from None
+        cause = cause[0].lower() + cause[1:]
+        raise UserError(f"Setting {name} cannot be {error['input']!r}: {cause}.") from None
+
+
+def all_settings(model: type[BaseModel] = Recipe, prefix: str = "") -> dict[str, FieldInfo]:
+    """Every setting by its dotted name."""
+    found: dict[str, FieldInfo] = {}
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            found |= all_settings(type(field.default), f"{prefix}{name}.")
+        else:
+            found[prefix + name] = field
+    return found
+
+
+def recipe_name(recipe: str | Path) -> str:
+    return canonical(str(recipe)) if canonical(str(recipe)) in BUILT_IN else Path(recipe).stem
+
+
+def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """A recipe's tables, its base first. A user's file builds on `quick` unless it names a base."""
+    if canonical(recipe) in BUILT_IN:
+        origin, base = f"recipe {canonical(recipe)}", None
+        text = (resources.files(__package__) / f"recipes/{canonical(recipe)}.toml").read_text()
+    elif (path := Path(recipe).expanduser()).is_file():
+        origin, base, text = str(path.resolve()), "quick", read_text(path)
+    elif path.suffix or path.exists() or len(path.parts) > 1:
+        raise UserError(
+            f"No recipe file {path}. Give a TOML file, or one of {', '.join(BUILT_IN)}."
+        )
+    else:
+        raise AssertionError(choose(recipe, BUILT_IN, "recipe"))  # `choose` refuses
+    if origin in seen:
+        raise UserError(f"{origin} is its own base. Change its `base` line.")
+    try:
+        table = {canonical(name): value for name, value in tomllib.loads(text).items()}
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
+    check_format(Path(origin), table.pop("format", FORMAT), FORMAT)
+    if base := table.pop("base", base):
+        beside = base if canonical(str(base)) in BUILT_IN else Path(origin).parent / str(base)
+        yield from _with_bases(str(beside), (*seen, origin))
+    yield origin, table
+
+
+def _without_tables(table: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in table.items() if name not in ("tasks", "methods")}
+
+
+def _entry(table: dict[str, Any], group: str, name: str, origin: str) -> dict[str, Any]:
+    """The table `[group.name]`, or an empty one."""
+    entries = table.get(group, {})
+    if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
+        raise UserError(f"In {origin}, `{group}` must hold tables such as [{group}.{name}].")
+    for entry in entries if group == "methods" else ():
+        method_name(entry)
+    found = next((e for key, e in entries.items() if canonical(key) == canonical(name)), {})
+    return {canonical(key): value for key, value in found.items()}
+
+
+def _checked(table: dict[str, Any], origin: str) -> dict[str, Any]:
+    """Flat settings under their own names, with values as people write them made plain."""
+    known, checked = all_settings(), {}
+    for name, value in flatten(table).items():
+        if canonical(name).startswith("custom."):
+            checked[canonical(name)] = value
+            continue
+        try:
+            name = _known_name(ALIASES.get(canonical(name), name), known)
+        except UserError as error:
+            raise UserError(f"{origin}: {error}" if origin else str(error)) from None
+        if name in checked:
+            raise UserError(f"{origin or 'The command'} sets {name} twice. Keep one of them.")
+        checked[name] = _plain(value, known[name])
+    return checked
+
+
+def _known_name(name: str, known: dict[str, FieldInfo]) -> str:
+    if canonical(name) not in known:
+        inside = [full for full in known if full.endswith(f".{canonical(name)}")]
+        if inside:
+            raise UserError(f"Unknown setting '{name}'. Did you mean {' or '.join(inside)}?")
+    return choose(name, known, "setting")
+
+
+def _plain(value: Any, field: FieldInfo) -> Any:
+    if isinstance(value, Path):
+        return str(value)
+    if isinstance(value, bool) and field.annotation is not bool:
+        return str(value).lower()  # refused, where pydantic would take it as 0 or 1
+    if not isinstance(value, str):
+        return value
+    if choices := getattr(field.annotation, "__args__", ()):
+        if canonical(value) in choices:
+            return canonical(value)
+        if canonical(value) == "none" and type(None) in choices:
+            return None
+    if get_origin(field.annotation) is tuple:
+        return value.strip("[]()").replace(",", " ").split()
+    return value
+
+
+def _nested(flat: dict[str, Any]) -> dict[str, Any]:
+    """Dotted names to a whole tree, so that a branch keeps the defaults of its own place."""
+    tree = Recipe().model_dump()
+    for name, value in flat.items():
+        *branches, leaf = name.split(".")
+        node = tree
+        for branch in branches:
+            node = node.setdefault(branch, {})
+        node[leaf] = value
+    return tree

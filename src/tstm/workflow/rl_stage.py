@@ -1,0 +1,110 @@
+"""Stage 2: RL in the training scene, with a pause to refine the segmenter if the recipe has one."""
+
+import copy
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tstm.core.types import Actions, Frames
+from tstm.labels.simulator import Behaviour
+from tstm.rl.collect import Collector, row_layout
+from tstm.rl.evaluate import Player, score_scenes
+from tstm.rl.loop import Training
+from tstm.rl.policy import Perception, PixelPolicy
+from tstm.rl.replay import Layout, Replay
+from tstm.tensors.randomness import Randomness
+from tstm.workflow.evaluate import evaluation_seed
+from tstm.workflow.job import Job
+from tstm.workflow.policies import Trained, build_learner, save_trained
+from tstm.workflow.recipe import validate
+from tstm.workflow.segmenter_stages import (
+    check_masks,
+    first_student,
+    labelled_clips,
+    refined_student,
+)
+
+
+def replay_plan(job: Job, perception: Perception) -> tuple[Layout, int]:
+    """What a row of the replay holds, and how many rows there are."""
+    recipe, needs = job.recipe, job.recipe.needs
+    steps = min(recipe.steps, recipe.replay.capacity)
+    rows = steps + math.ceil(steps / job.facts.episode_steps)
+    if needs.rollout:  # with room for episodes of one step, and for the rounds since it was due
+        rows = 2 * (needs.rollout + 2 * recipe.loop.round)
+    layout = row_layout(perception, len(job.facts.action_low), needs.second_view)
+    return layout, rows + recipe.window + 2
+
+
+def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) -> dict[str, Any]:
+    recipe, needs = job.recipe, job.recipe.needs
+    student = first_student(job) if needs.segmenter else None
+    if student is not None:
+        settings = recipe.stored()
+        span = check_masks(job, student)["span"]
+        settings["view"]["glimpse"]["span"] = recipe.view.glimpse.span or span
+        recipe = validate(settings)
+    clips = labelled_clips(job) if needs.labels else None
+    learner, setup = build_learner(recipe, job.facts, student, job.images, job.device, clips)
+    policy = learner.policy
+
+    layout, rows = replay_plan(job, setup.perception)
+    stack = setup.perception.stack if recipe.view.once else recipe.window
+    loop = recipe.loop.model_copy(update={"random_steps": 0}) if needs.rollout else recipe.loop
+    training = Training(folder, learner, setup, Replay(layout, rows, stack, job.device), loop)
+    make_env = partial(job.task.make, "train", recipe.env, training=True)
+    collector = Collector(
+        make_env,
+        policy,
+        layout,
+        needs.second_view,
+        job.images,
+        setup.swap,
+        recipe.seed,
+        0,
+        loop.hold,
+    )
+    run = partial(
+        training.run,
+        collector,
+        threads=job.threads,
+        snapshot_seconds=snapshot_seconds,
+        after_episode=partial(_interim_scores, job, policy, data),
+    )
+
+    if student is not None and recipe.refine.at and recipe.labels.folder is None:
+        run(until=math.ceil(recipe.refine.at * recipe.steps))
+        student.load_state_dict(refined_student(job, _exploring(policy, job)).state_dict())
+    run(until=recipe.steps)
+    save_trained(job.run.policy_file, Trained(job.task.name, recipe, job.facts, policy))
+    done = training.counters
+    return {"agent_steps": done.steps, "updates": done.updates, "seconds": round(done.seconds, 1)}
+
+
+def _exploring(policy: PixelPolicy, job: Job) -> Behaviour:
+    random = Randomness(job.seed("refine", "actions"), job.device)
+    policy.forget()
+
+    @torch.no_grad()
+    def act(window: Frames) -> Actions:
+        action, _ = policy.actor.explore(policy.look(window[None])[0], random)
+        return action[0].cpu().numpy()
+
+    return act
+
+
+def _interim_scores(
+    job: Job, policy: PixelPolicy, data: Path | None, before: int, after: int
+) -> dict[str, float]:
+    """Evaluate a copy of the policy if the episode from `before` to `after` crossed a period."""
+    recipe, every = job.recipe, job.recipe.evaluation.every
+    if every is None or before // every == after // every or after == recipe.steps:
+        return {}
+    frozen = copy.deepcopy(policy).cpu().eval()
+    player = Player(job.task, recipe.env, data, evaluation_seed(recipe.seed), frozen)
+    scenes = [scene for scene in job.task.scenes if not job.task.missing(scene, data)]
+    scores = score_scenes(player, scenes, recipe.evaluation.episodes, job.threads)
+    return {f"evaluation/{scene}": score["mean"] for scene, score in scores}

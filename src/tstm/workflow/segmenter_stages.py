@@ -1,0 +1,175 @@
+"""Stage 1: labels, teacher, student, and a look at the student's masks. Later, their refinement."""
+
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tstm.core.console import log
+from tstm.core.errors import UserError
+from tstm.core.metrics import MetricsLog
+from tstm.core.types import Clip, mask_iou
+from tstm.labels import davis
+from tstm.labels.simulator import Behaviour, random_behaviour, record_clips
+from tstm.labels.table import load_clips, save_clips, with_labels
+from tstm.media.images import write_image
+from tstm.report.pictures import contact_sheet
+from tstm.rl.views import fitting_span
+from tstm.segment.fit import Lesson, fit
+from tstm.segment.network import SegmenterNetwork
+from tstm.segment.settings import ModelSettings
+from tstm.segment.store import build_segmenter, read_segmenter, save_segmenter
+from tstm.segment.windows import WindowSet, split_clips
+from tstm.workflow.job import Job
+
+CLIPS = "clips.safetensors"
+WEIGHTS = "weights.safetensors"
+NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
+
+
+def check_labels(job: Job) -> None:
+    """Refuse a label source that cannot work, before anything is written."""
+    labels = job.recipe.labels
+    if labels.source == "simulator" and not job.facts.has_masks:
+        raise UserError(
+            f'{job.task.name} gives no masks. Have it return info["mask"], or pass --labels motion.'
+        )
+    if labels.folder is not None and job.run.stage_summary("labels") is None:
+        davis.find_sequences(labels.folder)
+
+
+def labelled_clips(job: Job) -> list[Clip]:
+    def work(folder: Path) -> dict[str, Any]:
+        labels = job.recipe.labels
+        if labels.folder is not None:
+            clips = davis.load(labels.folder, labels.davis, job.recipe.env.size, job.recipe.window)
+        else:
+            clips = _record(job, "labels", None, labels.episodes, labels.episode_steps)
+        return _store(folder, with_labels(clips, labels))
+
+    job.stage("labels", work)
+    return load_clips(job.run.path / "labels" / CLIPS)
+
+
+def first_student(job: Job) -> SegmenterNetwork:
+    settings = job.recipe.segmenter
+    if job.run.stage_summary("student") is None:
+        _teach(job, "", labelled_clips(job), settings.teacher, settings.student)
+    return _weights(job, "student")
+
+
+def refined_student(job: Job, behaviour: Behaviour) -> SegmenterNetwork:
+    """Label the frames that `behaviour` reaches, and go on training on them and the first ones."""
+    settings, refine = job.recipe.segmenter, job.recipe.refine
+
+    def work(folder: Path) -> dict[str, Any]:
+        clips = _record(job, folder.name, behaviour, refine.episodes, refine.episode_steps)
+        return _store(folder, with_labels(labelled_clips(job) + clips, job.recipe.labels))
+
+    if job.run.stage_summary("refine_student") is None:
+        job.stage("refine_labels", work)
+        teacher = settings.teacher.model_copy(update={"epochs": refine.teacher_epochs})
+        student = settings.student.model_copy(update={"epochs": refine.student_epochs})
+        _teach(job, "refine_", load_clips(job.run.path / "refine_labels" / CLIPS), teacher, student)
+    return _weights(job, "refine_student")
+
+
+def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
+    """Report the student's masks on fresh frames of the task. True masks only score them."""
+
+    def work(folder: Path) -> dict[str, Any]:
+        clips = _record(job, "mask_check", None, 4, 30, with_masks=job.facts.has_masks)
+        frames = np.concatenate([clip.frames for clip in clips])
+        unlabelled = [Clip(clip.frames, np.zeros(clip.frames.shape[:3], bool)) for clip in clips]
+        windows = WindowSet(unlabelled, student.window).windows
+        found = np.concatenate([student.segment(frames[rows[None]]) for rows in windows])
+        write_image(folder / "masks.png", contact_sheet(frames, found))
+        truths = [clip.masks for clip in clips if clip.masks is not None]
+        iou = float(mask_iou(found, np.concatenate(truths)).mean()) if truths else None
+        return {"coverage": float(found.mean()), "iou": iou, "span": fitting_span(found)}
+
+    summary = job.stage("mask_check", work)
+    coverage, iou = summary["coverage"], summary["iou"]
+    against = "" if iou is None else f", IoU {iou:.2f} against the true masks"
+    log.info("The student's masks cover %.1f%% of a frame%s.", 100 * coverage, against)
+    if not NEARLY_EMPTY <= coverage <= NEARLY_FULL:
+        log.warning(
+            "The masks are nearly %s, so the policy may not learn or generalize. Look at %s, and "
+            "try other --labels or a longer segmenter training.",
+            "empty" if coverage < NEARLY_EMPTY else "full",
+            job.run.path / "mask_check" / "masks.png",
+        )
+    return summary
+
+
+def _record(
+    job: Job,
+    stage: str,
+    behaviour: Behaviour | None,
+    episodes: int,
+    steps: int | None,
+    with_masks: bool = False,
+) -> list[Clip]:
+    recipe, actions = job.recipe, len(job.facts.action_low)
+    with closing(job.make_env()) as env:
+        return record_clips(
+            env,
+            behaviour or random_behaviour(actions, recipe.labels.hold, job.seed(stage, "actions")),
+            job.seed(stage, "episodes"),
+            episodes=episodes,
+            steps=steps,
+            window=recipe.window,
+            with_masks=with_masks or recipe.labels.source == "simulator",
+        )
+
+
+def _store(folder: Path, clips: list[Clip]) -> dict[str, Any]:
+    save_clips(folder / CLIPS, clips)
+    return {"clips": len(clips), "frames": sum(len(clip.frames) for clip in clips)}
+
+
+def _weights(job: Job, stage: str) -> SegmenterNetwork:
+    return read_segmenter(job.run.path / stage / WEIGHTS).to(job.device)
+
+
+def _teach(
+    job: Job, prefix: str, clips: list[Clip], teacher: ModelSettings, student: ModelSettings
+) -> None:
+    """Train a teacher and distil a student. With a prefix, both go on from the first ones."""
+    recipe, settings = job.recipe, job.recipe.segmenter
+    sides = split_clips(clips, settings.validation_share, job.seed("split"))
+    training, validation = (WindowSet(side, recipe.window) for side in sides)
+    lesson = Lesson(settings, training, validation, job.images, job.device)
+
+    def work(role: str, model: ModelSettings, guide: SegmenterNetwork | None, folder: Path) -> dict:
+        seed = job.seed(folder.name)
+        network = (
+            _weights(job, role)
+            if prefix
+            else build_segmenter(model, recipe.window, recipe.env.size, seed)
+        )
+        if guide is not None and settings.inherit:
+            own = network.state_dict()
+            alike = {
+                n: w for n, w in guide.state_dict().items() if n in own and own[n].shape == w.shape
+            }
+            network.load_state_dict(own | alike)
+        history = fit(network, model, lesson, folder / "snapshot.safetensors", seed, guide)
+        save_segmenter(folder / WEIGHTS, network)
+        with MetricsLog(folder, "epoch") as metrics:
+            for epoch, row in enumerate(history, 1):
+                metrics.write({"epoch": epoch} | row)
+        return {"validation": lesson.validate(network)}
+
+    guide = None
+    if settings.distil:
+        job.stage(f"{prefix}teacher", partial(work, "teacher", teacher, None))
+        guide = _weights(job, f"{prefix}teacher")
+    else:  # the student gets the teacher's share of the training too
+        both = {"epochs": teacher.epochs + student.epochs, "lr": teacher.lr}
+        student = student.model_copy(update=both) if settings.inherit else student
+    job.stage(f"{prefix}student", partial(work, "student", student, guide))
+    for role in ("teacher", "student"):
+        (job.run.path / f"{prefix}{role}" / "snapshot.safetensors").unlink(missing_ok=True)

@@ -1,0 +1,93 @@
+"""The tree of all settings. Its defaults are the paper's."""
+
+from typing import TYPE_CHECKING, Any, Self
+
+from pydantic import Field, create_model, field_validator, model_validator
+
+from tstm.core.settings import Settings
+from tstm.envs.base import EnvSettings
+from tstm.labels.table import LabelSettings
+from tstm.methods.table import METHODS, find_method, method_name
+from tstm.rl.evaluate import EvaluationSettings
+from tstm.rl.learner import Needs
+from tstm.rl.loop import LoopSettings
+from tstm.rl.networks import NetworkSettings
+from tstm.rl.replay import ReplaySettings
+from tstm.rl.settings import SacSettings
+from tstm.rl.views import ViewSettings
+from tstm.segment.settings import SegmenterSettings
+
+
+class RefineSettings(Settings):
+    """Teach the segmenter the poses of a trained policy, which random actions never reach."""
+
+    at: float | None = Field(None, gt=0, lt=1)
+    """Share of RL after which this happens; none: never."""
+    episodes: int = Field(10, ge=1, le=100_000)
+    """Episodes of the exploring policy to label."""
+    episode_steps: int | None = Field(None, ge=1)
+    """Agent steps to take of each; none: all."""
+    teacher_epochs: int = Field(10, ge=1, le=100_000)
+    """Further epochs of the teacher, on the old and new clips."""
+    student_epochs: int = Field(10, ge=1, le=100_000)
+    """Further epochs of the student."""
+
+
+class SharedSettings(Settings):
+    method: str = "tstm"
+    """A built-in method, or module:Class."""
+    seed: int = Field(0, ge=0, lt=2**31)
+    """Decides every random draw of the run."""
+    steps: int = Field(500_000, ge=1, le=10**9)
+    """Agent steps of RL. An agent step holds one action for `env.action_repeat` control steps."""
+    window: int = Field(5, ge=1, le=64)
+    """k: frames in an observation."""
+    backgrounds: str | None = None
+    """A folder of images or videos for overlays and swaps; none: generated pictures."""
+    env: EnvSettings = EnvSettings()
+    labels: LabelSettings = LabelSettings()
+    segmenter: SegmenterSettings = SegmenterSettings()
+    refine: RefineSettings = RefineSettings()
+    view: ViewSettings = ViewSettings()
+    networks: NetworkSettings = NetworkSettings()
+    sac: SacSettings = SacSettings()
+    loop: LoopSettings = LoopSettings()
+    replay: ReplaySettings = ReplaySettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    custom: dict[str, Any] = {}  # noqa: RUF012
+    """The settings of a module:Class method."""
+
+    @field_validator("method")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        return method_name(name)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.env.size % 4:
+            raise ValueError(f"env.size must be a multiple of 4, not {self.env.size}")
+        if self.replay.capacity < 2 * (self.window + self.sac.n_step):
+            raise ValueError("replay.capacity is too small for this window and sac.n_step")
+        self.method_settings  # noqa: B018  (validates `custom`)
+        return self
+
+    @property
+    def method_settings(self) -> Settings:
+        if self.method in METHODS:
+            return getattr(self, self.method)
+        return find_method(self.method).Settings(**self.custom)
+
+    @property
+    def needs(self) -> Needs:
+        return find_method(self.method).needs(self.method_settings)
+
+    def stored(self) -> dict[str, Any]:
+        """As plain data, without the branches of other methods."""
+        return self.model_dump(mode="json", exclude=set(METHODS) - {self.method})
+
+
+if TYPE_CHECKING:
+    Recipe = SharedSettings
+else:  # each method adds a branch under its own name
+    _branches = {name: (method.Settings, method.Settings()) for name, method in METHODS.items()}
+    Recipe = create_model("Recipe", __base__=SharedSettings, __module__=__name__, **_branches)

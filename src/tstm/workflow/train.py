@@ -1,0 +1,160 @@
+"""One command from nothing to a scored policy. Running it again resumes."""
+
+import os
+import re
+import shutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from tstm.core.console import log
+from tstm.core.runs import RunFolder
+from tstm.envs.data import data_folder
+from tstm.envs.tasks import find_task
+from tstm.report.curves import write_curve
+from tstm.tensors.device import cpu_threads, keep_freed_memory
+from tstm.workflow.budget import check_budget
+from tstm.workflow.evaluate import evaluate_missing
+from tstm.workflow.job import Job
+from tstm.workflow.policies import load_trained
+from tstm.workflow.preview import write_preview
+from tstm.workflow.recipe import recipe_name, resolve_recipe
+from tstm.workflow.reuse import check_reusable, copy_segmenter
+from tstm.workflow.rl_stage import learn
+from tstm.workflow.segmenter_stages import check_labels, check_masks, first_student
+
+TaskLike = str | Callable[[], gym.Env]
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run. It can stand wherever the path of its folder can."""
+
+    path: Path
+    scores: dict[str, Any] | None
+    """What `evaluate` returns; None if the run was not evaluated."""
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.path)
+
+
+def train(
+    task: TaskLike,
+    *,
+    method: str | None = None,
+    recipe: str | Path = "quick",
+    seed: int | None = None,
+    steps: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    data: str | Path | None = None,
+    segmenter: str | Path | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    evaluate: bool = True,
+    snapshot_seconds: float = 30,
+) -> Run:
+    """Run every stage that the method needs, then evaluate. Finished stages are skipped.
+
+    `settings` override the recipe, as in `{"sac.lr": 3e-4}`. `segmenter` is a run whose labels,
+    teacher and student are taken over in place of training new ones.
+    """
+    videos = data_folder(None if data is None else Path(data))
+    named = {"method": method, "seed": seed, "steps": steps}
+    job = _prepare(task, recipe, named, settings, out, device, threads)
+    needs, run = job.recipe.needs, job.run
+    source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
+    if run.stage_summary("rl") is None:
+        if source is not None:
+            check_reusable(job, source)
+        elif needs.segmenter or needs.labels:
+            check_labels(job)
+        check_budget(job)
+
+    with run.locked(), cpu_threads(job.threads):
+        reused = source and str(source.path.resolve())
+        job.claim({"kind": "policy", "recipe": recipe_name(recipe), "segmenter_from": reused})
+        _announce(job)
+        if source is not None:
+            copy_segmenter(job, source)
+        job.stage("rl", partial(learn, job, videos, snapshot_seconds))
+        load_trained(run)  # the snapshot goes only once the policy is known to be whole
+        shutil.rmtree(run.path / "rl" / "replay", ignore_errors=True)
+        (run.path / "rl" / "snapshot.safetensors").unlink(missing_ok=True)
+        write_curve(run.path)
+        if not evaluate:
+            return Run(run.path, None)
+        scores = evaluate_missing(run, job.task, videos, job.threads)
+        _preview(job, scores, videos)
+    return Run(run.path, scores)
+
+
+def train_segmenter(
+    task: TaskLike,
+    *,
+    recipe: str | Path = "quick",
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    out: str | Path | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> Run:
+    """Stage 1 alone: labels, teacher and student, with no RL."""
+    job = _prepare(
+        task, recipe, {"method": "tstm", "seed": seed}, settings, out, device, threads, "segmenter"
+    )
+    check_labels(job)
+    check_budget(job, with_rl=False)
+    with job.run.locked(), cpu_threads(job.threads):
+        job.claim({"kind": "segmenter", "recipe": recipe_name(recipe)})
+        check_masks(job, first_student(job))
+    return Run(job.run.path, None)
+
+
+def _prepare(
+    task: TaskLike,
+    recipe: str | Path,
+    named: dict[str, Any],
+    settings: Mapping[str, Any] | None,
+    out: str | Path | None,
+    device: str,
+    threads: int | None,
+    label: str | None = None,
+) -> Job:
+    found = find_task(task)
+    overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
+    resolved = resolve_recipe(found.name, recipe, overrides)
+    name = f"{found.name}-{label or resolved.method}-{recipe_name(recipe)}-seed{resolved.seed}"
+    folder = Path(out).expanduser() if out else Path("runs", re.sub(r"[^\w.-]+", "_", name))
+    keep_freed_memory()
+    return Job.prepare(found, resolved, folder, device, threads)
+
+
+def _announce(job: Job) -> None:
+    recipe, run = job.recipe, job.run
+    if run.stage_summary("rl") is not None:
+        log.info("%s is already trained.", run.path)
+        return
+    log.info(
+        "%s %s: %s on %s for %d agent steps (%d control steps), on the %s.",
+        "Resuming" if any(p.is_dir() for p in run.path.iterdir()) else "Starting",
+        run.path,
+        recipe.method,
+        job.task.name,
+        recipe.steps,
+        recipe.steps * job.facts.action_repeat,
+        job.device.type.upper(),
+    )
+
+
+def _preview(job: Job, scores: dict[str, Any], data: Path) -> None:
+    path = job.run.path / "preview.gif"
+    if path.exists() and path.stat().st_mtime >= job.run.evaluation_file.stat().st_mtime:
+        return
+    scene = [name for name in scores["scenes"] if not job.task.missing(name, data)][-1]
+    env = job.task.make(scene, job.recipe.env, data=data)
+    write_preview(path, load_trained(job.run).policy, env, scores["seed"], scene)
