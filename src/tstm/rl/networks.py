@@ -6,8 +6,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from tstm.core.errors import UserError
 from tstm.core.settings import Settings
+from tstm.rl.small_trunks import CompactTrunk, GlimpseTrunk
+from tstm.rl.trunk import ConvTrunk, Trunk
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 
@@ -44,37 +45,6 @@ def initialise(module: nn.Module) -> None:
             module.bias.zero_()
 
 
-def with_differences(steps: Tensor, gain: float) -> Tensor:
-    """[B, k, ...] to the change at each step, then the newest step itself."""
-    return torch.cat([gain * (steps[:, 1:] - steps[:, :-1]), steps[:, -1:]], 1)
-
-
-class Trunk(nn.Module):
-    width: int
-
-
-class ConvTrunk(Trunk):
-    """Unpadded convolutions, each (channels, kernel, stride), over the stacked frames."""
-
-    def __init__(self, inputs: int, side: int, layers: list[tuple[int, int, int]]) -> None:
-        super().__init__()
-        self.convs = nn.ModuleList()
-        for outputs, kernel, stride in layers:
-            self.convs.append(nn.Conv2d(inputs, outputs, kernel, stride))
-            inputs, side = outputs, (side - kernel) // stride + 1
-        if side < 1:
-            raise UserError(
-                "The picture is too small for the encoder. Raise --env.size or lower --view.shrink."
-            )
-        self.map_shape, self.width = (inputs, side, side), inputs * side * side
-
-    def convolve(self, pictures: Tensor) -> Tensor:
-        features = self.convs[0](pictures.contiguous(memory_format=torch.channels_last))
-        for conv in self.convs[1:]:
-            features = conv(features.relu())
-        return features.permute(0, 2, 3, 1).flatten(1)  # the order in memory: no copy
-
-
 class PaperTrunk(ConvTrunk):
     def __init__(self, shape: tuple[int, ...]) -> None:
         frames, channels, side, _ = shape
@@ -82,38 +52,6 @@ class PaperTrunk(ConvTrunk):
 
     def forward(self, views: Tensor) -> Tensor:
         return self.convolve(views.flatten(1, 2) / 255)
-
-
-class CompactTrunk(ConvTrunk):
-    def __init__(self, shape: tuple[int, ...], motion_gain: float) -> None:
-        frames, channels, side, _ = shape
-        super().__init__(frames * channels, side, [(16, 6, 3), (32, 3, 2), (32, 3, 1)])
-        self.motion_gain = motion_gain
-
-    def forward(self, views: Tensor) -> Tensor:
-        return self.convolve(with_differences(views / 128, self.motion_gain).flatten(1, 2)).relu()
-
-
-class GlimpseTrunk(Trunk):
-    """One small MLP codes each glimpse alone; motion is the change of code and centre."""
-
-    CODE = 32
-
-    def __init__(self, shape: tuple[int, ...], hidden: int, motion_gain: float) -> None:
-        super().__init__()
-        frames, length = shape
-        self.code = nn.Sequential(
-            nn.Linear(length - 2, hidden),
-            nn.LayerNorm(hidden),
-            nn.ELU(),
-            nn.Linear(hidden, self.CODE),
-        )
-        self.motion_gain, self.width = motion_gain, frames * (self.CODE + 2)
-
-    def forward(self, views: Tensor) -> Tensor:
-        codes = self.code(views.flatten(0, 1)[:, :-2]).unflatten(0, views.shape[:2])
-        steps = torch.cat([codes, 4 * views[..., -2:]], 2)
-        return with_differences(steps, self.motion_gain).flatten(1)
 
 
 def build_trunk(settings: NetworkSettings, shape: tuple[int, ...]) -> Trunk:

@@ -1,0 +1,43 @@
+"""The trunks that learn in minutes on a CPU."""
+
+import torch
+from torch import Tensor, nn
+
+from tstm.rl.trunk import ConvTrunk, Trunk
+
+
+def with_differences(steps: Tensor, gain: float) -> Tensor:
+    """[B, k, ...] to the change at each step, then the newest step itself."""
+    return torch.cat([gain * (steps[:, 1:] - steps[:, :-1]), steps[:, -1:]], 1)
+
+
+class CompactTrunk(ConvTrunk):
+    def __init__(self, shape: tuple[int, ...], motion_gain: float) -> None:
+        frames, channels, side, _ = shape
+        super().__init__(frames * channels, side, [(16, 6, 3), (32, 3, 2), (32, 3, 1)])
+        self.motion_gain = motion_gain
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.convolve(with_differences(views / 128, self.motion_gain).flatten(1, 2)).relu()
+
+
+class GlimpseTrunk(Trunk):
+    """One small MLP codes each glimpse alone; motion is the change of code and centre."""
+
+    CODE = 32
+
+    def __init__(self, shape: tuple[int, ...], hidden: int, motion_gain: float) -> None:
+        super().__init__()
+        frames, length = shape
+        self.code = nn.Sequential(
+            nn.Linear(length - 2, hidden),
+            nn.LayerNorm(hidden),
+            nn.ELU(),
+            nn.Linear(hidden, self.CODE),
+        )
+        self.motion_gain, self.width = motion_gain, frames * (self.CODE + 2)
+
+    def forward(self, views: Tensor) -> Tensor:
+        codes = self.code(views.flatten(0, 1)[:, :-2]).unflatten(0, views.shape[:2])
+        steps = torch.cat([codes, 4 * views[..., -2:]], 2)
+        return with_differences(steps, self.motion_gain).flatten(1)

@@ -1,0 +1,32 @@
+"""What trunks share. A trunk maps views [B, k, ...] to flat features [B, trunk.width]."""
+
+import torch
+from torch import Tensor, nn
+
+from tstm.core.errors import UserError
+
+
+class Trunk(nn.Module):
+    width: int
+
+
+class ConvTrunk(Trunk):
+    """Unpadded convolutions, each (channels, kernel, stride), over the stacked frames."""
+
+    def __init__(self, inputs: int, side: int, layers: list[tuple[int, int, int]]) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList()
+        for outputs, kernel, stride in layers:
+            self.convs.append(nn.Conv2d(inputs, outputs, kernel, stride))
+            inputs, side = outputs, (side - kernel) // stride + 1
+        if side < 1:
+            raise UserError(
+                "The picture is too small for the encoder. Raise --env.size or lower --view.shrink."
+            )
+        self.map_shape, self.width = (inputs, side, side), inputs * side * side
+
+    def convolve(self, pictures: Tensor) -> Tensor:
+        features = self.convs[0](pictures.contiguous(memory_format=torch.channels_last))
+        for conv in self.convs[1:]:
+            features = conv(features.relu())
+        return features.permute(0, 2, 3, 1).flatten(1)  # the order in memory: no copy
