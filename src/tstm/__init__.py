@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tstm.envs.download import get_dmcgb
     from tstm.envs.tasks import make_env
     from tstm.envs.wrappers import MaskObservation
+    from tstm.workflow.doctor import doctor
     from tstm.workflow.evaluate import evaluate
     from tstm.workflow.mask_video import mask_video
     from tstm.workflow.policies import load_policy, load_segmenter
@@ -21,6 +22,7 @@ __all__ = [
     "MaskObservation",
     "Run",
     "UserError",
+    "doctor",
     "evaluate",
     "get_dmcgb",
     "load_policy",
@@ -35,6 +37,7 @@ _HOMES = {
     "MaskObservation": "envs.wrappers",
     "Run": "workflow.train",
     "UserError": "core.errors",
+    "doctor": "workflow.doctor",
     "evaluate": "workflow.evaluate",
     "get_dmcgb": "envs.download",
     "load_policy": "workflow.policies",

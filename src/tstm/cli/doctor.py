@@ -1,0 +1,28 @@
+"""tstm doctor"""
+
+import argparse
+import dataclasses
+import json
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--data", metavar="DIR", help="the benchmark's videos; default: $TSTM_DATA, then your cache"
+    )
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+
+
+def run(args: argparse.Namespace) -> int:
+    from tstm.workflow.doctor import doctor
+
+    checks = doctor(args.data)
+    failed = [check.name for check in checks if check.status == "failed"]
+    if args.json:
+        print(json.dumps({"ok": not failed, "checks": [dataclasses.asdict(c) for c in checks]}))
+    else:
+        for check in checks:
+            print(f"{check.status:<8} {check.name:<10} {check.found}")
+            if check.fix:
+                print(f"{'':<19} {check.fix}")
+        print(f"\nMend {' and '.join(failed)} first." if failed else "\nReady: tstm train reach")
+    return 2 if failed else 0
