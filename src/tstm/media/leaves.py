@@ -21,7 +21,7 @@ class DeadLeaves:
     def draw(self, rng: np.random.Generator, count: int, side: int) -> Frames:
         pictures = np.empty((count, side, side, 3), np.uint8)
         sources = rng.integers(POOL, size=count)
-        spans = rng.integers(SIDE // 3, SIDE + 1, size=(count, 2))
+        spans = rng.integers(SIDE // 2, SIDE + 1, size=(count, 2))
         corners = rng.integers(0, SIDE - spans + 1)
         turns = rng.integers(4, size=count)
         for i, recolouring in enumerate(_recolourings(rng, count)):
@@ -50,19 +50,18 @@ def _recolourings(rng: np.random.Generator, count: int) -> np.ndarray:
 @cache
 def _picture(number: int) -> Frames:
     rng = np.random.default_rng(number)
-    shapes = int(rng.choice([30, 80, 200, 500]))
+    shapes = int(rng.choice([15, 30, 60, 120, 300]))
     tints = rng.normal(0, rng.uniform(15, 60), (int(rng.integers(2, 9)), 3))
     colours = tints[rng.integers(len(tints), size=shapes)] + rng.normal(0, 6, (shapes, 3))
     colours = (colours + rng.uniform(15, 240, (shapes, 1))).clip(0, 255)
-    radii = np.sort(2.5 / rng.uniform(0.0005, 1, shapes) ** rng.uniform(0.6, 1.3))[::-1].clip(
-        0, SIDE
-    )
+    radii = rng.uniform(2, 7) / rng.uniform(0.0005, 1, shapes) ** rng.uniform(0.7, 1.3)
+    radii = np.sort(radii)[::-1].clip(0, SIDE)
     aligned = rng.random()  # share of shapes that stand upright or lie flat
     canvas = np.full((SIDE, SIDE, 3), colours[-1], np.uint8)
     for radius, colour in zip(radii, colours.tolist(), strict=True):
         x, y, kind, slimness, upright, angle = rng.random(6)
         angle = 90 * round(angle) if upright < aligned else 180 * angle
-        if kind < 0.25:  # a bar
+        if kind < 0.2:  # a bar
             extent = (min(8 * radius, SIDE), 1 + 6 * slimness**2)
         else:
             extent = (2 * radius, 2 * radius * (0.2 + 0.8 * slimness))
@@ -81,5 +80,5 @@ def _shade(canvas: np.ndarray, rng: np.random.Generator) -> Frames:
     for cells, strength in ((4, 0.3), (24, 0.12), (SIDE // 2, 0.12)):
         noise = rng.standard_normal((cells, cells), np.float32) * strength * rng.random() ** 2
         picture *= 1 + cv2.resize(noise, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)[..., None]
-    blurred = cv2.GaussianBlur(picture, (0, 0), rng.uniform(0.2, 1.0))
+    blurred = cv2.GaussianBlur(picture, (0, 0), 0.2 + rng.random() ** 3)
     return blurred.clip(0, 255).astype(np.uint8)

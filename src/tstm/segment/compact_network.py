@@ -1,5 +1,6 @@
 """A segmenter at a tenth of the paper's student's cost, which trains in minutes on a CPU."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -9,12 +10,12 @@ from tstm.segment.settings import NetworkSettings
 LSTM_WIDTH = 16
 
 
-def _normed(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-        nn.ReLU(inplace=True),
-    )
+def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2)
+    nn.init.kaiming_normal_(conv.weight)
+    assert conv.bias is not None
+    nn.init.zeros_(conv.bias)
+    return nn.Sequential(conv, nn.ReLU(inplace=True))
 
 
 class CompactNetwork(SegmenterNetwork):
@@ -28,12 +29,14 @@ class CompactNetwork(SegmenterNetwork):
     def __init__(self, settings: NetworkSettings, window: int, size: int) -> None:
         fine, middle, coarse = settings.channels
         super().__init__(settings, window, size, LSTM_WIDTH)
-        self.stem = _normed(12, fine, kernel=1)
-        self.down1 = _normed(fine, middle, stride=2)
-        self.down2 = _normed(middle, coarse, stride=2)
-        self.blocks = nn.ModuleList(_normed(coarse, coarse) for _ in range(settings.blocks))
+        self.stem = _layer(12, fine, kernel=1)
+        self.down1 = _layer(fine, middle, stride=2)
+        self.down2 = _layer(middle, coarse, stride=2)
+        self.blocks = nn.ModuleList(_layer(coarse, coarse) for _ in range(settings.blocks))
+        self.place = nn.Parameter(torch.zeros(2, coarse, -(-size // 8)))
+        self.overall = nn.Conv2d(coarse, coarse, 1)
         self.context = nn.Conv2d(coarse, middle, 1)
-        self.merge = _normed(middle, LSTM_WIDTH)
+        self.merge = _layer(middle, LSTM_WIDTH)
         self.up = nn.ConvTranspose2d(LSTM_WIDTH, fine, 2, stride=2)
         self.head = nn.Conv2d(fine, 4, 3, padding=1)
         assert self.head.bias is not None
@@ -42,9 +45,12 @@ class CompactNetwork(SegmenterNetwork):
     def encode(self, frames: Tensor) -> list[Tensor]:
         fine = self.stem(F.pixel_unshuffle(frames - 0.5, 2))
         middle = self.down1(fine)
-        coarse = self.down2(middle)
+        # With a fixed camera, where a thing is says much about whether it is the agent.
+        coarse = self.down2(middle) + (self.place[0, :, :, None] + self.place[1, :, None, :])
         for block in self.blocks:
             coarse = coarse + block(coarse)
+        # The strongest evidence anywhere in the frame can overrule a weaker look-alike.
+        coarse = (coarse + self.overall(coarse.amax((2, 3), keepdim=True))).relu_()
         merged = self.merge(middle + F.interpolate(self.context(coarse), middle.shape[-2:]))
         return [merged, merged, fine]
 

@@ -1,8 +1,10 @@
 """Train a teacher, or a student with or without one. Resumes from its last epoch."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +16,18 @@ from tstm.core.console import progress
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Images, mask_iou
 from tstm.segment.losses import distillation_loss, segmentation_loss
+from tstm.segment.muon import Muon
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.settings import ModelSettings, SegmenterSettings
 from tstm.segment.windows import LabelledWindows, WindowSet
 from tstm.tensors.augment import overlay
 from tstm.tensors.checkpoint import load_checkpoint, load_optimiser, save_checkpoint
+from tstm.tensors.device import cpu_threads
 from tstm.tensors.randomness import Randomness
 from tstm.tensors.swap import swap
 
 PATIENCE = 5
-CPU_PASS = 8
+CPU_PASS = 4
 """Windows in one pass on a CPU, where a whole batch of the paper's teacher would take 15 GB."""
 
 
@@ -37,11 +41,13 @@ class Lesson:
     images: Images
     device: torch.device
 
-    def augment(self, batch: LabelledWindows, random: Randomness) -> LabelledWindows:
+    def augment(
+        self, batch: LabelledWindows, overlaid: bool, random: Randomness
+    ) -> LabelledWindows:
         settings, frames = self.settings, batch.frames
         if settings.augment == "swap":
             frames = swap(frames, batch.labels, self.images, settings.swap, random)
-        elif settings.augment == "overlay" and random.numpy.random() < 0.5:
+        elif settings.augment == "overlay" and overlaid:
             frames = overlay(frames, self.images, random, settings.overlay == "flicker")
         return batch._replace(frames=frames)
 
@@ -59,16 +65,35 @@ class Lesson:
         kd = settings.kd_scale * distillation_loss(logits, taught, settings.kd_temperature)
         return settings.kd_weight * kd + (1 - settings.kd_weight) * loss
 
-    def passes(
-        self, network: SegmenterNetwork, batch: LabelledWindows
-    ) -> Iterator[LabelledWindows]:
-        """The batch in parts whose gradients add up to its own. BatchNorm needs it whole."""
-        split = self.device.type == "cpu" and network.settings.architecture == "paper"
-        step = CPU_PASS if split else len(batch.frames)
-        for start in range(0, len(batch.frames), step):
-            frames, labels = batch.frames[start : start + step], batch.labels[start : start + step]
-            known = None if batch.known is None else batch.known[start : start + step]
-            yield LabelledWindows(frames, labels, known)
+    def learn(
+        self,
+        network: SegmenterNetwork,
+        teacher: SegmenterNetwork | None,
+        numbers: np.ndarray,
+        rng: np.random.Generator,
+        spread: Callable,
+    ) -> None:
+        """Set the network's gradients to those of one augmented batch.
+
+        On a CPU the batch is cut into parts, which `spread` maps over threads. That scales
+        better than threads inside each small operation, bears a busy machine, and gives the
+        same numbers on any number of cores.
+        """
+        parameters, overlaid = list(network.parameters()), rng.random() < 0.5
+
+        def gradients(part: np.ndarray, seed: int) -> tuple[Tensor, ...]:
+            batch = self.training.batch(part, self.device)
+            batch = self.augment(batch, overlaid, Randomness(int(seed), self.device))
+            loss = self.loss(network(batch.frames), batch, teacher) * len(part) / len(numbers)
+            return torch.autograd.grad(loss, parameters)
+
+        count = max(2, math.ceil(len(numbers) / CPU_PASS)) if self.device.type == "cpu" else 1
+        parts = np.array_split(numbers, min(count, len(numbers)))
+        totals = [torch.zeros_like(parameter) for parameter in parameters]
+        for found in spread(gradients, parts, rng.integers(2**32, size=len(parts))):
+            torch._foreach_add_(totals, found)
+        for parameter, total in zip(parameters, totals, strict=True):
+            parameter.grad = total
 
     @torch.no_grad()
     def validate(self, network: SegmenterNetwork) -> dict[str, float]:
@@ -98,7 +123,8 @@ def fit(
 ) -> list[dict[str, float]]:
     """Train `network` in place, freeze it, and return each epoch's validation scores."""
     network.to(lesson.device).requires_grad_(True)
-    optimiser = torch.optim.Adam(network.parameters(), model.lr, fused=True)
+    adam = partial(torch.optim.Adam, network.parameters(), fused=True)
+    optimiser = Muon(network, model.lr) if model.optimiser == "muon" else adam(model.lr)
     history: list[dict[str, float]] = []
     kept: dict[str, Any] = {}
     if snapshot.exists():
@@ -109,19 +135,21 @@ def fit(
 
     batches = model.epoch_batches or math.ceil(len(lesson.training) / model.batch)
     total = model.epochs * batches
-    with progress(snapshot.parent.name, total, "batches", len(history) * batches) as bar:
+    threads = torch.get_num_threads()
+    with (
+        progress(snapshot.parent.name, total, "batches", len(history) * batches) as bar,
+        cpu_threads(1),
+        ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,)) as pool,
+    ):
+        spread = pool.map if threads > 1 and lesson.device.type == "cpu" else map
         for epoch in range(len(history), model.epochs):
-            random = Randomness(derive_seed(seed, epoch), lesson.device)
+            rng = np.random.default_rng(derive_seed(seed, epoch))
             losses = [row["loss"] for row in history]
             network.train()
-            for i, numbers in enumerate(_shuffled(len(lesson.training), model, random)):
+            for i, numbers in enumerate(_shuffled(len(lesson.training), model, rng)):
                 share = learning_rate_share(model.schedule, (epoch * batches + i) / total, losses)
                 optimiser.param_groups[0]["lr"] = model.lr * share
-                batch = lesson.augment(lesson.training.batch(numbers, lesson.device), random)
-                optimiser.zero_grad()
-                for part in lesson.passes(network, batch):
-                    loss = lesson.loss(network(part.frames), part, teacher)
-                    (loss * len(part.frames) / len(numbers)).backward()
+                lesson.learn(network, teacher, numbers, rng, spread)
                 optimiser.step()
                 bar.update()
             history.append(lesson.validate(network))
@@ -148,9 +176,9 @@ def learning_rate_share(schedule: str, done: float, validation_losses: list[floa
     return share
 
 
-def _shuffled(windows: int, model: ModelSettings, random: Randomness) -> list[np.ndarray]:
+def _shuffled(windows: int, model: ModelSettings, rng: np.random.Generator) -> list[np.ndarray]:
     """One epoch's batches of window numbers."""
     count = windows if model.epoch_batches is None else model.epoch_batches * model.batch
-    passes = [random.numpy.permutation(windows) for _ in range(math.ceil(count / windows))]
+    passes = [rng.permutation(windows) for _ in range(math.ceil(count / windows))]
     order = np.concatenate(passes)[:count]
     return [order[start : start + model.batch] for start in range(0, count, model.batch)]

@@ -34,6 +34,8 @@ class ModelSettings(NetworkSettings):
     """Windows in a batch."""
     lr: float = Field(1e-3, gt=0, le=1)
     """Adam's learning rate."""
+    optimiser: Literal["adam", "muon"] = "adam"
+    """muon orthogonalises the steps of the convolutions, and leaves the rest to Adam."""
     schedule: Literal["plateau", "decay"] = "plateau"
     """plateau: halve the rate when validation stalls, and keep the best epoch. decay: warm up,
     decay to zero, and keep the last."""

@@ -18,9 +18,9 @@ class SwapSettings(Settings):
     """The same, for the windows that are recoloured strongly."""
     strong_share: float = Field(0.3, ge=0, le=1)
     """Share of windows whose agent is recoloured strongly."""
-    fringe: float = Field(0.6, ge=0, le=1)
+    fringe: float = Field(0.5, ge=0, le=1)
     """Greatest weight of a random colour that bleeds into the agent's edge."""
-    camouflage: float = Field(0.3, ge=0, le=1)
+    camouflage: float = Field(0.4, ge=0, le=1)
     """Share of backgrounds that are pulled toward the agent's own colour."""
     keep: float = Field(0.3, ge=0, le=1)
     """Share of windows that keep part or all of their own background, recoloured."""
@@ -33,15 +33,18 @@ def swap(
 ) -> Tensor:
     """Windows [B, k, 3, H, W] in 0..255 and their masks [B, k, H, W] to new windows."""
     batch = len(windows)
-    masks = masks[:, :, None].float()
+    windows, masks = windows.contiguous(), masks[:, :, None].float()
     strong = _chance(settings.strong_share, batch, random)
     spread = torch.where(strong, settings.strong_jitter, settings.jitter)
     agent = _recolour(windows, spread, random)
 
     background = _moving_pictures(windows, images, settings.speed, random)
-    own_colour = _mean_colour(agent, masks)
+    # Camouflage keeps a picture's light and shade, and takes the hue of the agent.
+    light = background.sum(2, keepdim=True) + 1
+    light = light / light.mean((1, 3, 4), keepdim=True)
+    light = _each(batch, random, 0.6, 1.15) + _each(batch, random, 0.2, 1.2) * (light - 1)
     pull = _chance(settings.camouflage, batch, random) * _each(batch, random, 0.4, 1.0)
-    background = background + pull * (own_colour - background.mean((1, 3, 4), keepdim=True))
+    background = torch.lerp(background, light * _mean_colour(agent, masks), pull)
 
     agent, covered = _fray(agent, masks, settings.fringe, random)
     kept = _chance(settings.keep, batch, random) & _half_plane(windows, random)
@@ -81,22 +84,33 @@ def _moving_pictures(like: Tensor, images: Images, speed: float, random: Randomn
     grid = F.affine_grid(camera, [batch * frames, 3, height, width], align_corners=False)
     grid = grid.view(batch, frames * height, width, 2)
     seen = F.grid_sample(pictures, grid, padding_mode="reflection", align_corners=False)
-    return seen.unflatten(2, (frames, height)).transpose(1, 2)
+    return seen.unflatten(2, (frames, height)).transpose(1, 2).contiguous()
 
 
 def _fray(agent: Tensor, masks: Tensor, most: float, random: Randomness) -> tuple[Tensor, Tensor]:
     """Imperfect compositing: a random colour bleeds into the edge, which gains and loses pixels."""
     batch = len(agent)
-    padded = F.pad(masks, (1, 1, 1, 1, 0, 0), mode="replicate")
-    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
-    nearby = (rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]) / 9
+    nearby = _box(masks) / 9
+    exposure = (3 * (1 - nearby)).clamp_(max=1)
+    # Antialiasing mixed the old background into the edge. Left there, it would outline the agent
+    # and give it away, so the edge takes the colour of the pixels further in.
+    depth = masks * nearby.square().square()
+    inner = _box(agent * depth) / (_box(depth) + 1e-9)
+    agent = torch.lerp(agent, inner, torch.maximum(1 - masks, exposure * _each(batch, random)))
+
     luck = random.uniform(*masks.shape)
-    exposure = (3 * (1 - nearby)).clamp_(max=1) * luck
     colour = 255 * random.uniform(batch, 1, 3, 1, 1)
-    agent = torch.lerp(agent, colour, most * _each(batch, random) * exposure)
-    lost = exposure > 1 - 0.3 * most * _each(batch, random)
-    gained = luck < 2 * most * _each(batch, random) * nearby
+    agent = torch.lerp(agent, colour, most * _each(batch, random) * exposure * luck)
+    lost = exposure * luck > 1 - 0.3 * most * _each(batch, random)
+    gained = 1 - luck < most * _each(batch, random) * nearby
     return agent, torch.where(masks > 0, ~lost, gained)
+
+
+def _box(pictures: Tensor) -> Tensor:
+    """Sums over 3x3 neighbourhoods."""
+    padded = F.pad(pictures, (1, 1, 1, 1))
+    rows = padded[..., :-2, :] + padded[..., 1:-1, :] + padded[..., 2:, :]
+    return rows[..., :-2] + rows[..., 1:-1] + rows[..., 2:]
 
 
 def _half_plane(like: Tensor, random: Randomness) -> Tensor:
