@@ -15,8 +15,11 @@ def default_folder() -> Path:
 
 
 def data_folder(given: Path | None) -> Path:
-    """The folder that holds video_easy/, video_hard/ and the colour files."""
-    if given is None:
+    """The folder that holds video_easy/, video_hard/ and the colour files.
+
+    Only the default folder may be absent, whether or not it is named.
+    """
+    if given is None or Path(given) == default_folder():
         return default_folder()
     folder = Path(given).expanduser()
     if not folder.is_dir():

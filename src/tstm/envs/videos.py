@@ -12,7 +12,7 @@ import numpy as np
 
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Masks
-from tstm.envs.data import data_folder
+from tstm.envs.data import data_folder, default_folder
 
 VIDEO_SCENES = {"video_easy": 10, "video_hard": 100}
 """The number of clips in each published set."""
@@ -35,7 +35,7 @@ def missing_videos(scene: str, data: Path | None) -> str | None:
     """How to get the scene's videos, if it needs some and there are none."""
     if scene not in VIDEO_SCENES or list_videos(scene, data):
         return None
-    where = "" if data is None else f" --to {data}"
+    where = "" if data_folder(data) == default_folder() else f" --to {data}"
     return (
         f"{scene} needs videos, and {data_folder(data) / scene} has none. "
         f"Fetch them with: tstm data get dmcgb{where}"
