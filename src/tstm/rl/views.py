@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from tstm.core.settings import Settings
 from tstm.core.types import Masks
+from tstm.tensors.swap import SwapSettings
 
 CENTRE_UNIT = 10.0
 """Pixels in one unit of a glimpse's centre coordinates."""
@@ -37,6 +38,9 @@ class ViewSettings(Settings):
     once: bool = False
     """Mask and shrink each frame once, when it is collected, and store the result. Off: store
     raw frames and segment in every update, after the shift and the overlay."""
+    swap: SwapSettings = SwapSettings(camouflage=0.1, strong_share=0.2, keep=0.2)
+    """For RL's second view. It is milder than the segmenter's: where the mask fails outright,
+    asking for the same action would only teach the policy to ignore what it sees."""
 
 
 class Picture(nn.Module):
