@@ -60,6 +60,10 @@ class Collector:
     episodes: int
     """Episodes begun."""
     hold: int = 1
+    rollout: int | None = None
+    """Pause at each multiple of this many steps, where an on-policy learner must update."""
+    steps: int = 0
+    """Steps taken."""
     _env: PixelEnv | None = field(default=None, init=False)
     _ended: bool = field(default=True, init=False)
 
@@ -77,6 +81,8 @@ class Collector:
         rows: list[dict] = []
         if self._ended:
             rows.append(self._begin(env))
+        if self.rollout:
+            steps = min(steps, self.rollout - self.steps % self.rollout)
         for step in range(steps):
             if step >= random_steps:
                 action, kept = (
@@ -87,7 +93,7 @@ class Collector:
                     self._held = self._random.numpy.uniform(-1, 1, self._held.shape)
                 action = kept = self._held.astype(np.float32)
             frame, reward, terminated, truncated, _ = env.step(action)
-            self._window = slide_window(self._window, frame)
+            self._window, self.steps = slide_window(self._window, frame), self.steps + 1
             self._age, self._return = self._age + 1, self._return + float(reward)
             rows.append(self._see() | {"action": kept, "reward": reward, "terminated": terminated})
             if terminated or truncated:

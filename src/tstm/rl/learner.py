@@ -30,7 +30,8 @@ class Needs:
     second_view: str | None = None
     """With `view.once`: also store each frame after this augmentation, `swap` or `overlay`."""
     rollout: int | None = None
-    """On-policy: no random warm-up, and the replay keeps only about this many steps."""
+    """On-policy, with an update every this many steps: no random warm-up, no collecting during
+    an update, and a replay that keeps only the newest steps."""
 
 
 @dataclass(frozen=True)

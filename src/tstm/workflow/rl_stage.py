@@ -33,8 +33,8 @@ def replay_plan(job: Job, perception: Perception) -> tuple[Layout, int]:
     recipe, needs = job.recipe, job.recipe.needs
     steps = min(recipe.steps, recipe.replay.capacity)
     rows = steps + math.ceil(steps / job.facts.episode_steps)
-    if needs.rollout:  # with room for episodes of one step, and for the rounds since it was due
-        rows = 2 * (needs.rollout + 2 * recipe.loop.round)
+    if needs.rollout:  # with room for episodes of one step
+        rows = 2 * needs.rollout
     layout = row_layout(perception, len(job.facts.action_low), needs.second_view)
     return layout, rows + recipe.window + 2
 
@@ -53,27 +53,27 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
 
     layout, rows = replay_plan(job, setup.perception)
     stack = setup.perception.stack if recipe.view.once else recipe.window
-    loop = recipe.loop.model_copy(update={"random_steps": 0}) if needs.rollout else recipe.loop
+    on_policy = {"random_steps": 0, "overlap": False} if needs.rollout else {}
+    loop = recipe.loop.model_copy(update=on_policy)
     training = Training(folder, learner, setup, Replay(layout, rows, stack, job.device), loop)
     make_env = partial(job.task.make, "train", recipe.env, training=True)
-    collector = Collector(
-        make_env,
-        policy,
-        layout,
-        needs.second_view,
-        job.images,
-        setup.swap,
-        recipe.seed,
-        0,
-        loop.hold,
-    )
-    run = partial(
-        training.run,
-        collector,
-        threads=job.threads,
-        snapshot_seconds=snapshot_seconds,
-        after_episode=partial(_interim_scores, job, policy, data),
-    )
+
+    def run(until: int) -> None:
+        collector = Collector(
+            make_env,
+            policy,
+            layout,
+            needs.second_view,
+            job.images,
+            setup.swap,
+            recipe.seed,
+            episodes=training.counters.episodes,
+            hold=loop.hold,
+            rollout=needs.rollout,
+            steps=training.counters.steps,
+        )
+        interim = partial(_interim_scores, job, policy, data)
+        training.run(collector, until, job.threads, snapshot_seconds, interim)
 
     if student is not None and recipe.refine.at and recipe.labels.folder is None:
         run(until=math.ceil(recipe.refine.at * recipe.steps))
@@ -105,6 +105,6 @@ def _interim_scores(
         return {}
     frozen = copy.deepcopy(policy).cpu().eval()
     player = Player(job.task, recipe.env, data, evaluation_seed(recipe.seed), frozen)
-    scenes = [scene for scene in job.task.scenes if not job.task.missing(scene, data)]
+    scenes = [scene for scene in job.task.scenes if not job.task.missing(scene, data, recipe.env)]
     scores = score_scenes(player, scenes, recipe.evaluation.episodes, job.threads)
     return {f"evaluation/{scene}": score["mean"] for scene, score in scores}

@@ -11,7 +11,7 @@ from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
 from tstm.core.types import Clip, mask_iou
-from tstm.labels import davis
+from tstm.labels import davis, transfer
 from tstm.labels.simulator import Behaviour, random_behaviour, record_clips
 from tstm.labels.table import load_clips, save_clips, with_labels
 from tstm.media.images import write_image
@@ -19,13 +19,14 @@ from tstm.report.pictures import contact_sheet
 from tstm.rl.views import fitting_span
 from tstm.segment.fit import Lesson, fit
 from tstm.segment.network import SegmenterNetwork
-from tstm.segment.settings import ModelSettings
+from tstm.segment.settings import ModelSettings, SegmenterSettings
 from tstm.segment.store import build_segmenter, read_segmenter, save_segmenter
 from tstm.segment.windows import WindowSet, split_clips
 from tstm.workflow.job import Job
 
 CLIPS = "clips.safetensors"
 WEIGHTS = "weights.safetensors"
+SNAPSHOT = "snapshot.safetensors"
 NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
 
 
@@ -54,10 +55,20 @@ def labelled_clips(job: Job) -> list[Clip]:
 
 
 def first_student(job: Job) -> SegmenterNetwork:
-    settings = job.recipe.segmenter
+    """The student that RL starts with."""
+    recipe = job.recipe
     if job.run.stage_summary("student") is None:
-        _teach(job, "", labelled_clips(job), settings.teacher, settings.student)
-    return _weights(job, "student")
+        own = recipe.segmenter
+        settings = own if recipe.labels.folder is None else recipe.transfer.applied(own)
+        if settings != own:
+            log.info("On %s, teacher and student follow --transfer.*.", recipe.labels.folder)
+        _teach(job, "", labelled_clips(job), settings)
+    if not recipe.self_label.enabled:
+        return _weights(job, "student")
+    job.stage("self_labels", partial(_self_label, job))
+    job.stage("self_student", partial(_teach_self_student, job))
+    (job.run.path / "self_student" / SNAPSHOT).unlink(missing_ok=True)
+    return _weights(job, "self_student")
 
 
 def refined_student(job: Job, behaviour: Behaviour) -> SegmenterNetwork:
@@ -72,7 +83,8 @@ def refined_student(job: Job, behaviour: Behaviour) -> SegmenterNetwork:
         job.stage("refine_labels", work)
         teacher = settings.teacher.model_copy(update={"epochs": refine.teacher_epochs})
         student = settings.student.model_copy(update={"epochs": refine.student_epochs})
-        _teach(job, "refine_", load_clips(job.run.path / "refine_labels" / CLIPS), teacher, student)
+        settings = settings.model_copy(update={"teacher": teacher, "student": student})
+        _teach(job, "refine_", load_clips(job.run.path / "refine_labels" / CLIPS), settings)
     return _weights(job, "refine_student")
 
 
@@ -134,11 +146,9 @@ def _weights(job: Job, stage: str) -> SegmenterNetwork:
     return read_segmenter(job.run.path / stage / WEIGHTS).to(job.device)
 
 
-def _teach(
-    job: Job, prefix: str, clips: list[Clip], teacher: ModelSettings, student: ModelSettings
-) -> None:
+def _teach(job: Job, prefix: str, clips: list[Clip], settings: SegmenterSettings) -> None:
     """Train a teacher and distil a student. With a prefix, both go on from the first ones."""
-    recipe, settings = job.recipe, job.recipe.segmenter
+    recipe = job.recipe
     sides = split_clips(clips, settings.validation_share, job.seed("split"))
     training, validation = (WindowSet(side, recipe.window) for side in sides)
     lesson = Lesson(settings, training, validation, job.images, job.device)
@@ -156,20 +166,56 @@ def _teach(
                 n: w for n, w in guide.state_dict().items() if n in own and own[n].shape == w.shape
             }
             network.load_state_dict(own | alike)
-        history = fit(network, model, lesson, folder / "snapshot.safetensors", seed, guide)
-        save_segmenter(folder / WEIGHTS, network)
-        with MetricsLog(folder, "epoch") as metrics:
-            for epoch, row in enumerate(history, 1):
-                metrics.write({"epoch": epoch} | row)
-        return {"validation": lesson.validate(network)}
+        return _fit(network, model, lesson, folder, seed, guide)
 
-    guide = None
+    guide, student = None, _unguided_student(settings)
     if settings.distil:
-        job.stage(f"{prefix}teacher", partial(work, "teacher", teacher, None))
-        guide = _weights(job, f"{prefix}teacher")
-    else:  # the student gets the teacher's share of the training too
-        both = {"epochs": teacher.epochs + student.epochs, "lr": teacher.lr}
-        student = student.model_copy(update=both) if settings.inherit else student
+        job.stage(f"{prefix}teacher", partial(work, "teacher", settings.teacher, None))
+        guide, student = _weights(job, f"{prefix}teacher"), settings.student
     job.stage(f"{prefix}student", partial(work, "student", student, guide))
     for role in ("teacher", "student"):
-        (job.run.path / f"{prefix}{role}" / "snapshot.safetensors").unlink(missing_ok=True)
+        (job.run.path / f"{prefix}{role}" / SNAPSHOT).unlink(missing_ok=True)
+
+
+def _unguided_student(settings: SegmenterSettings) -> ModelSettings:
+    """A student that would have started from the teacher gets its share of the training too."""
+    teacher, student = settings.teacher, settings.student
+    both = {"epochs": teacher.epochs + student.epochs, "lr": teacher.lr}
+    return student.model_copy(update=both) if settings.inherit else student
+
+
+def _self_label(job: Job, folder: Path) -> dict[str, Any]:
+    recipe = job.recipe
+    clips = _record(job, folder.name, None, recipe.labels.episodes, recipe.labels.episode_steps)
+    teacher = _weights(job, "teacher" if recipe.segmenter.distil else "student")
+    clips = transfer.label(clips, teacher, recipe.self_label.threshold)
+    return _store(folder, clips)
+
+
+def _teach_self_student(job: Job, folder: Path) -> dict[str, Any]:
+    """A new student on the teacher's labels of the task, with no distillation."""
+    recipe, seed = job.recipe, job.seed(folder.name)
+    model = _unguided_student(recipe.transfer.applied(recipe.segmenter))
+    settings = recipe.self_label.applied(recipe.segmenter)
+    clips = load_clips(job.run.path / "self_labels" / CLIPS)
+    training, validation = split_clips(clips, settings.validation_share, job.seed("split"))
+    shifted = transfer.ShiftedWindows(training, recipe.window, recipe.self_label.shift, seed)
+    lesson = Lesson(settings, shifted, WindowSet(validation, recipe.window), job.images, job.device)
+    network = build_segmenter(model, recipe.window, recipe.env.size, seed)
+    return _fit(network, model, lesson, folder, seed, None)
+
+
+def _fit(
+    network: SegmenterNetwork,
+    model: ModelSettings,
+    lesson: Lesson,
+    folder: Path,
+    seed: int,
+    guide: SegmenterNetwork | None,
+) -> dict[str, Any]:
+    history = fit(network, model, lesson, folder / SNAPSHOT, seed, guide)
+    save_segmenter(folder / WEIGHTS, network)
+    with MetricsLog(folder, "epoch") as metrics:
+        for epoch, row in enumerate(history, 1):
+            metrics.write({"epoch": epoch} | row)
+    return {"validation": lesson.validate(network)}

@@ -4,9 +4,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, create_model, field_validator, model_validator
 
+from tstm.core.errors import choose
 from tstm.core.settings import Settings
 from tstm.envs.base import EnvSettings
 from tstm.labels.table import LabelSettings
+from tstm.labels.transfer import SelfLabelSettings, TransferSettings
 from tstm.methods.table import METHODS, find_method, method_name
 from tstm.rl.evaluate import EvaluationSettings
 from tstm.rl.learner import Needs
@@ -16,6 +18,9 @@ from tstm.rl.replay import ReplaySettings
 from tstm.rl.settings import SacSettings
 from tstm.rl.views import ViewSettings
 from tstm.segment.settings import SegmenterSettings
+
+BRANCHES = {name: m.Settings for name, m in METHODS.items() if m.Settings.model_fields}
+"""Each method with settings of its own has a branch under its name. SAC has only the core's."""
 
 
 class RefineSettings(Settings):
@@ -47,6 +52,8 @@ class SharedSettings(Settings):
     env: EnvSettings = EnvSettings()
     labels: LabelSettings = LabelSettings()
     segmenter: SegmenterSettings = SegmenterSettings()
+    transfer: TransferSettings = TransferSettings()
+    self_label: SelfLabelSettings = SelfLabelSettings()
     refine: RefineSettings = RefineSettings()
     view: ViewSettings = ViewSettings()
     networks: NetworkSettings = NetworkSettings()
@@ -68,14 +75,19 @@ class SharedSettings(Settings):
             raise ValueError(f"env.size must be a multiple of 4, not {self.env.size}")
         if self.replay.capacity < 2 * (self.window + self.sac.n_step):
             raise ValueError("replay.capacity is too small for this window and sac.n_step")
+        if self.self_label.enabled and self.labels.folder is None:
+            raise ValueError("self_label.enabled needs --labels DIR, a folder in DAVIS layout")
         self.method_settings  # noqa: B018  (validates `custom`)
         return self
 
     @property
     def method_settings(self) -> Settings:
         if self.method in METHODS:
-            return getattr(self, self.method)
-        return find_method(self.method).Settings(**self.custom)
+            return getattr(self, self.method) if self.method in BRANCHES else Settings()
+        model = find_method(self.method).Settings
+        for name in self.custom:
+            choose(f"custom.{name}", [f"custom.{own}" for own in model.model_fields], "setting")
+        return model(**self.custom)
 
     @property
     def needs(self) -> Needs:
@@ -83,11 +95,11 @@ class SharedSettings(Settings):
 
     def stored(self) -> dict[str, Any]:
         """As plain data, without the branches of other methods."""
-        return self.model_dump(mode="json", exclude=set(METHODS) - {self.method})
+        return self.model_dump(mode="json", exclude=set(BRANCHES) - {self.method})
 
 
 if TYPE_CHECKING:
     Recipe = SharedSettings
-else:  # each method adds a branch under its own name
-    _branches = {name: (method.Settings, method.Settings()) for name, method in METHODS.items()}
+else:
+    _branches = {name: (model, model()) for name, model in BRANCHES.items()}
     Recipe = create_model("Recipe", __base__=SharedSettings, __module__=__name__, **_branches)

@@ -1,0 +1,29 @@
+"""The public names for writing a method of your own. docs/methods.md says how they fit together."""
+
+from tstm.core.settings import Settings
+from tstm.rl.baseline import FilteredActor, batch_views
+from tstm.rl.learner import Learner, Metrics, Needs, Setup
+from tstm.rl.policy import PixelPolicy
+from tstm.rl.ppo import PpoCore, PpoSettings
+from tstm.rl.replay import Replay
+from tstm.rl.sac import SacCore
+from tstm.rl.trunk import Trunk
+from tstm.tensors.augment import overlay, shift
+
+__all__ = [
+    "FilteredActor",
+    "Learner",
+    "Metrics",
+    "Needs",
+    "PixelPolicy",
+    "PpoCore",
+    "PpoSettings",
+    "Replay",
+    "SacCore",
+    "Settings",
+    "Setup",
+    "Trunk",
+    "batch_views",
+    "overlay",
+    "shift",
+]

@@ -1,0 +1,104 @@
+"""MaDi (Grooten et al. 2024): a tiny network dims distractions, taught by the critic alone."""
+
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from tstm.core.settings import Settings
+from tstm.rl.baseline import FilteredActor, batch_views, share_of
+from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.networks import prepare
+from tstm.rl.policy import PixelPolicy
+from tstm.rl.replay import Replay
+from tstm.rl.sac import SacCore, adam
+from tstm.tensors.augment import overlay, shift
+
+
+class MadiSettings(Settings):
+    channels: int = Field(32, ge=1, le=1024)
+    """Width of the masker."""
+    stride: int = Field(1, ge=1, le=8)
+    """The masker works on squares of this side, and still gives each pixel its own value."""
+    lr: float = Field(1e-3, gt=0, le=1)
+    """The masker's learning rate."""
+    augmented_share: float = Field(1.0, gt=0, le=1)
+    """Share of a batch that the critic also sees under an overlay."""
+    shift_next: bool = False
+    """Shift the next observation too."""
+
+
+class Masker(nn.Module):
+    def __init__(self, settings: MadiSettings) -> None:
+        super().__init__()
+        width, stride = settings.channels, settings.stride
+        self.stride = stride
+        self.layers = nn.Sequential(
+            nn.Conv2d(3, width, stride + 2, stride, padding=1),
+            nn.ReLU(True),
+            nn.Conv2d(width, width, 3, padding=1),
+            nn.ReLU(True),
+            nn.Conv2d(width, stride**2, 3, padding=1),
+            nn.PixelShuffle(stride),
+        )
+
+    def logits(self, views: Tensor) -> Tensor:
+        """Views [B, k, 3, H, W] to logits [B, k, 1, H, W], each frame on its own."""
+        frames, side = views.flatten(0, 1) / 255, views.shape[-1]
+        if spare := -side % self.stride:
+            logits = self.layers(F.pad(frames, (0, spare, 0, spare)))[..., :side, :side]
+        else:
+            logits = self.layers(frames)
+        return logits.unflatten(0, views.shape[:2])
+
+    def forward(self, views: Tensor) -> Tensor:
+        return views * self.logits(views).sigmoid()
+
+
+class Madi:
+    Settings: ClassVar[type[Settings]] = MadiSettings
+
+    @staticmethod
+    def needs(settings: MadiSettings) -> Needs:
+        return Needs()
+
+    def __init__(self, settings: MadiSettings, setup: Setup) -> None:
+        self.settings, self.setup, self.sac = settings, setup, SacCore(setup)
+        self.masker = Masker(settings)
+        prepare(self.masker, setup.networks, setup.device)
+        self.optimiser = adam(list(self.masker.parameters()), settings.lr)
+        self.policy = PixelPolicy(setup.perception, FilteredActor(self.masker, self.sac.actor))
+        self.parts = self.sac.parts | {"masker": self.masker, "masker_optimiser": self.optimiser}
+        self.updates_due = self.sac.updates_due
+
+    def supervise(self) -> Metrics:
+        """Add any gradient that the masker gets from elsewhere than the critic."""
+        return {}
+
+    def update(self, replay: Replay) -> Metrics:
+        settings, setup, sac = self.settings, self.setup, self.sac
+        size = setup.sac.batch
+        pairs = share_of(size, settings.augmented_share)
+        batch = sac.sample(replay)
+        views, next_views = batch_views(setup.perception, replay, batch)
+        views = shift(views, setup.sac.shift, setup.random)
+        if settings.shift_next:
+            next_views = shift(next_views, setup.sac.shift, setup.random)
+        with torch.no_grad():
+            target = sac.target(batch, self.masker(next_views))
+
+        masked = self.masker(torch.cat([views, overlay(views[:pairs], setup.images, setup.random)]))
+        features = sac.critic.encode(masked)
+        self.optimiser.zero_grad()
+        metrics = sac.step_critic(sac.critic_loss(features, target.with_first(pairs)))
+        metrics |= self.supervise()
+        self.optimiser.step()
+
+        if sac.actor_is_due:
+            with torch.no_grad():  # an actor that shares the critic's features reads no views
+                masked = masked[:size] if setup.sac.share_features else self.masker(views)
+            metrics |= sac.improve_actor(masked, features[:size])
+        sac.finish_update()
+        return metrics

@@ -1,0 +1,33 @@
+"""SAC from pixels (Haarnoja et al. 2018), with no augmentation."""
+
+from tstm.core import settings as base
+from tstm.rl.baseline import batch_views
+from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.replay import Replay
+from tstm.rl.sac import SacCore
+from tstm.rl.trunk import Trunk
+
+
+class Sac:
+    Settings = base.Settings  # none but the core's
+
+    @staticmethod
+    def needs(settings: base.Settings) -> Needs:
+        return Needs()
+
+    def __init__(self, settings: base.Settings, setup: Setup, trunk: Trunk | None = None) -> None:
+        self.setup, self.sac = setup, SacCore(setup, trunk)
+        self.policy, self.parts = self.sac.policy, self.sac.parts
+        self.updates_due = self.sac.updates_due
+
+    def update(self, replay: Replay) -> Metrics:
+        sac = self.sac
+        batch = sac.sample(replay)
+        views, next_views = batch_views(self.setup.perception, replay, batch)
+        target = sac.target(batch, next_views)
+        features = sac.critic.encode(views)
+        metrics = sac.step_critic(sac.critic_loss(features, target))
+        if sac.actor_is_due:
+            metrics |= sac.improve_actor(views, features)
+        sac.finish_update()
+        return metrics

@@ -1,0 +1,112 @@
+"""SODA (Hansen and Wang 2021): RL sees only crops; a second loss has the trunk ignore overlays."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field
+from torch import Tensor, nn
+
+from tstm.core.settings import Settings
+from tstm.rl.baseline import FilteredActor, batch_views
+from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.networks import build_trunk, prepare
+from tstm.rl.pairs import plain_views
+from tstm.rl.policy import PixelPolicy
+from tstm.rl.replay import Replay
+from tstm.rl.sac import SacCore, adam
+from tstm.tensors.augment import crop, overlay
+
+
+class SodaSettings(Settings):
+    margin: int = Field(8, ge=0, le=64)
+    """What a centre crop takes off each edge, in the picture's own pixels."""
+    batch: int = Field(256, ge=2, le=16_384)
+    """Observations in a step of the auxiliary loss."""
+    every: int = Field(2, ge=1)
+    """Updates between those steps."""
+    lr: float = Field(3e-4, gt=0, le=1)
+    """Their learning rate."""
+    tau: float = Field(0.005, gt=0, le=1)
+    """How far the target encoder then moves to the encoder."""
+
+
+class CentreCrop(nn.Module):
+    def __init__(self, margin: int, side: int) -> None:
+        super().__init__()
+        self.kept = slice(margin, margin + side)
+
+    def forward(self, views: Tensor) -> Tensor:
+        return views[..., self.kept, self.kept]
+
+
+def _mlp(inputs: int, width: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, width), nn.BatchNorm1d(width), nn.ReLU(), nn.Linear(width, width)
+    )
+
+
+class Soda:
+    Settings = SodaSettings
+
+    @staticmethod
+    def needs(settings: SodaSettings) -> Needs:
+        return Needs()
+
+    def __init__(self, settings: SodaSettings, setup: Setup) -> None:
+        self.settings, self.setup, sizes = settings, setup, setup.networks
+        frames, channels, side, _ = setup.perception.shape
+        self.side = side = side - 2 * settings.margin
+        trunk = build_trunk(sizes, (frames, channels, side, side))
+        self.sac = SacCore(setup, trunk)
+        projector = _mlp(trunk.width, sizes.features)
+        self.predictor = _mlp(sizes.features, sizes.features)
+        prepare(nn.ModuleList([projector, self.predictor]), sizes, setup.device)
+        self.encoder = nn.Sequential(trunk, projector)
+        self.target_encoder = copy.deepcopy(self.encoder).requires_grad_(False)
+        owned = [*self.encoder.parameters(), *self.predictor.parameters()]
+        self.optimiser = adam(owned, settings.lr)
+
+        actor = FilteredActor(CentreCrop(settings.margin, side), self.sac.actor)
+        self.policy, self.updates_due = PixelPolicy(setup.perception, actor), self.sac.updates_due
+        self.parts = self.sac.parts | {
+            "projector": projector,
+            "predictor": self.predictor,
+            "target_encoder": self.target_encoder,
+            "auxiliary_optimiser": self.optimiser,
+        }
+
+    def update(self, replay: Replay) -> Metrics:
+        sac = self.sac
+        batch = sac.sample(replay)
+        views, next_views = map(self.crop, batch_views(self.setup.perception, replay, batch))
+        target = sac.target(batch, next_views)
+        features = sac.critic.encode(views)
+        metrics = sac.step_critic(sac.critic_loss(features, target))
+        if sac.actor_is_due:
+            metrics |= sac.improve_actor(views, features)
+        auxiliary_is_due = sac.updates % self.settings.every == 0
+        sac.finish_update()
+        return metrics | self.step_auxiliary(replay) if auxiliary_is_due else metrics
+
+    def crop(self, views: Tensor) -> Tensor:
+        corners = self.setup.random.integers(2 * self.settings.margin + 1, len(views), 2)
+        return crop(views, corners, self.side)
+
+    def step_auxiliary(self, replay: Replay) -> Metrics:
+        """From an overlaid crop, predict the target encoder's code of another, clean crop."""
+        setup = self.setup
+        batch = replay.sample(self.settings.batch, setup.random)
+        views = plain_views(setup.perception, replay, batch.frames, batch.rows)
+        overlaid = overlay(self.crop(views), setup.images, setup.random)
+        predicted = self.predictor(self.encoder(overlaid))
+        wanted = self.target_encoder(self.crop(views))
+        loss = F.mse_loss(F.normalize(predicted), F.normalize(wanted))
+        self.optimiser.zero_grad()
+        loss.backward()
+        self.optimiser.step()
+        with torch.no_grad():
+            pairs = zip(self.target_encoder.parameters(), self.encoder.parameters(), strict=True)
+            for follower, leader in pairs:
+                follower.lerp_(leader, self.settings.tau)
+        return {"auxiliary_loss": loss.detach()}

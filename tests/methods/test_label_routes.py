@@ -1,0 +1,130 @@
+"""Whole runs whose labels do not come from the simulator."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+import toy
+from footage import save_sequence
+from tiny_methods import tiny
+
+import tstm
+from tstm.core.types import Clip
+from tstm.labels.table import load_clips
+from tstm.labels.transfer import ShiftedWindows
+from tstm.segment.store import read_segmenter
+from tstm.workflow.recipe import resolve_recipe
+
+
+@pytest.fixture(scope="module")
+def davis(tmp_path_factory):
+    root = tmp_path_factory.mktemp("davis")
+    for name in ("one", "two", "three"):
+        save_sequence(root, name, 7, "480p")
+    return root
+
+
+def summary(run, stage):
+    return json.loads((run.path / stage / "done.json").read_text())
+
+
+def segmenter_run(out, changes, recipe="smoke"):
+    settings = tiny("tstm", recipe, changes)
+    return tstm.train_segmenter(toy.TASK, recipe=recipe, settings=settings, out=out, threads=1)
+
+
+@pytest.mark.parametrize("route", ["motion", "flow", "davis", "self", "simulator"])
+def test_only_the_simulator_route_depends_on_true_masks(route, davis, tmp_path, monkeypatch):
+    """Labels, swaps and checkpoints all end up in the stored files, so compare those."""
+    changes = {
+        "labels": davis if route in ("davis", "self") else route,
+        "labels.flow.pairs": 2,
+        "self_label.enabled": route == "self",
+        "segmenter.teacher.schedule": "plateau",  # validation picks the checkpoint
+        "segmenter.teacher.epochs": 2,
+        "segmenter.augment": "swap",
+        "tstm.augment": "swap",
+    }
+
+    def stored(name):
+        options = {"settings": tiny("tstm", "smoke", changes), "threads": 1, "evaluate": False}
+        run = tstm.train(toy.TASK, recipe="smoke", out=tmp_path / name, **options)
+        files = run.path.rglob("*.safetensors")
+        return {str(path.relative_to(run.path)): path.read_bytes() for path in files}
+
+    def misleading(env, look=toy.Toy.look):
+        frame, info = look(env)
+        return frame, {"mask": np.roll(info["mask"], 11, 1)}
+
+    honest = stored("honest")
+    monkeypatch.setattr(toy.Toy, "look", misleading)
+    assert {"policy.safetensors", "labels/clips.safetensors"} <= set(honest)
+    assert (honest == stored("misled")) == (route != "simulator")
+
+
+def test_a_set_in_davis_layout_teaches_the_segmenter(davis, tmp_path):
+    changes = {"labels": davis, "env.size": 32, "window": 2, "segmenter.distil": False}
+    changes |= {"segmenter.student.channels": (8, 8, 8), "segmenter.student.epoch_batches": 25}
+    changes |= {"transfer.epochs": 2, "transfer.augment": False, "segmenter.inherit": True}
+    run = segmenter_run(tmp_path, changes)
+    assert summary(run, "student")["validation"]["iou"] > 0.7
+
+
+def test_a_folder_has_the_papers_own_schedule(davis, tmp_path):
+    paper = resolve_recipe("walker_walk", "paper", {"labels": davis})
+    used = paper.transfer.applied(paper.segmenter)
+    assert all((m.epochs, m.batch, m.lr) == (50, 32, 1e-3) for m in (used.teacher, used.student))
+    assert used.augment == "none" and not paper.self_label.enabled
+
+    def epochs(name, source):
+        run = segmenter_run(tmp_path / name, {"labels": source, "transfer.epochs": 3}, "paper")
+        return len(next((run.path / "teacher").glob("*.jsonl")).read_text().splitlines())
+
+    assert (epochs("folder", davis), epochs("motion", "motion")) == (3, 1)
+
+
+def test_self_labelling(davis, tmp_path):
+    plain = segmenter_run(tmp_path / "plain", {"labels": davis})
+    teacher = read_segmenter(plain.path / "teacher" / "weights.safetensors")
+    frame = tstm.make_env(toy.TASK, size=teacher.size).reset(seed=0)[0]
+    still = torch.tensor(frame).movedim(-1, 0).float().expand(1, 5, -1, -1, -1)
+    threshold = teacher(still).sigmoid().mean().item()
+
+    changes = {"self_label.enabled": True, "self_label.threshold": threshold, "self_label.shift": 2}
+    run = segmenter_run(tmp_path / "self", {"labels": davis} | changes)
+    clips = load_clips(run.path / "self_labels" / "clips.safetensors")
+    window = torch.tensor(clips[1].frames[[0, 0, 0, 1, 2]]).movedim(-1, 1).float()
+    expected = teacher(window[None])[0, -1].sigmoid().numpy() >= threshold
+    assert len(clips) == 3 and 0 < expected.mean() < 1
+    assert (clips[1].masks[2] == expected).mean() > 0.995
+
+    used, first = (tstm.load_segmenter(folder).state_dict() for folder in (run, plain))
+    own = read_segmenter(run.path / "self_student" / "weights.safetensors").state_dict()
+    assert all(torch.equal(used[name], own[name]) for name in own)
+    assert not all(torch.equal(used[name], first[name]) for name in own)
+
+
+def test_self_labelling_needs_a_folder():
+    with pytest.raises(tstm.UserError, match="needs --labels DIR"):
+        resolve_recipe("reach", "quick", {"self_label.enabled": True, "labels": "motion"})
+
+
+def test_frames_and_labels_shift_together():
+    masks = np.random.default_rng(0).random((6, 12, 12)) < 0.3
+    frames = np.repeat(masks[..., None], 3, 3) * np.uint8(255)
+    batch = ShiftedWindows([Clip(frames, masks)], 2, 3, 0).batch(np.arange(6), torch.device("cpu"))
+    assert torch.equal(batch.frames[:, :, 0], 255 * batch.labels)
+    assert not np.array_equal(batch.labels[:, -1], masks)
+
+
+@pytest.mark.parametrize(
+    ("threshold", "warning"), [(1e-9, "nearly full"), (0.99999, "nearly empty")]
+)
+def test_useless_masks_are_announced_before_rl(threshold, warning, davis, tmp_path, caplog):
+    changes = {"labels": davis, "env.size": 16, "window": 1, "self_label.enabled": True}
+    changes |= {"self_label.threshold": threshold, "segmenter.student.epoch_batches": 30}
+    changes |= {"segmenter.teacher.lr": 0.05, "self_label.augment": False}
+    run = segmenter_run(tmp_path, changes)
+    assert warning in caplog.text
+    assert round(summary(run, "mask_check")["coverage"]) == (warning == "nearly full")
