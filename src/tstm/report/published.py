@@ -1,11 +1,19 @@
 """The published figures."""
 
 import tomllib
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
+from pathlib import PurePath
 from typing import Any
 
 from tstm.core.errors import canonical
+
+SWITCHES = {"no_seg": "segmentation", "no_inv": "inv_weight", "no_pc": "consistency_weight"}
+FULL_WEIGHTS = ([2.5, 1.25, 0.005], [1.25, 1.25, 0.005])
+"""The invariance weights of the full method, in the paper and in its code."""
+AVERAGED = {"walker_walk", "walker_stand", "ball_in_cup_catch", "finger_spin", "cartpole_swingup"}
+"""The tasks behind the main table's average."""
 
 
 @cache
@@ -21,3 +29,39 @@ def published_score(task: str, scene: str, method: str) -> list[float] | None:
             if canonical(name.replace("+", "_")) == method:
                 return score
     return None
+
+
+@dataclass(frozen=True)
+class Published:
+    mean: float
+    spread: float | None
+    source: str
+
+    def __str__(self) -> str:
+        return f"{self.mean:g}" + ("" if self.spread is None else f" ± {self.spread:g}")
+
+
+def published_figure(task: str, column: str, method: str, ablation: str = "") -> Published | None:
+    """From the TSTM paper or, failing that, from the repository that it quotes baselines from."""
+    wanted = canonical(f"{method} {ablation}")
+    for table in published_tables().values():
+        for name, score in table["results"].get(task, {}).get(column, {}).items():
+            if canonical(name.replace("+", "_")) == wanted:
+                return Published(score[0], score[1] if score[1:] else None, table["source"])
+    return None
+
+
+def ablation_name(settings: dict[str, Any]) -> str:
+    """How flat settings depart from the published method, in the words of published.toml."""
+    method = settings["method"]
+    if f"{method}.inv_weight" not in settings:
+        return ""
+    parts = [name for name, key in SWITCHES.items() if not settings.get(f"{method}.{key}", True)]
+    weights: list[Any] = [settings.get(f"{method}.inv_{name}") for name in ("lambda", "mu", "rho")]
+    if weights not in FULL_WEIGHTS and None not in weights:
+        parts.append("lambda={:g} mu={:g} rho={:g}".format(*weights))
+    if settings.get("window", 5) != 5:
+        parts.append(f"window={settings['window']}")
+    if (labels := settings.get("labels.source", "simulator")) != "simulator":
+        parts.append(f"labels={PurePath(labels).name}")
+    return " ".join(parts)

@@ -1,0 +1,38 @@
+"""tstm report"""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from tstm.core.console import log
+
+if TYPE_CHECKING:
+    from tstm.report.write import Report
+
+LISTED = 10
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folders", nargs="+", metavar="DIR", help="runs, or folders that hold runs")
+    parser.add_argument("--out", default="report", metavar="DIR", help="default: report")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tstm.report.write import write_report
+
+    report = write_report(args.folders, args.out)
+    for line in report.unfinished[:LISTED]:
+        log.warning("Unfinished: %s", line)
+    if report.unfinished[LISTED:]:
+        log.warning("%d more runs are unfinished.", len(report.unfinished) - LISTED)
+    show(report)
+
+
+def show(report: "Report") -> None:
+    from tstm.report.formats import terminal
+
+    for warning in report.warnings:
+        log.warning("%s", warning)
+    for table in report.tables:
+        if table.section == "Returns":
+            print(f"{terminal(table)}\n")
+    print(f"The report is {report.page}, with Markdown, LaTeX and CSV beside it.")

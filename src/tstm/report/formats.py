@@ -1,0 +1,167 @@
+"""The tables as Markdown, LaTeX and CSV. In each, what users named stays plain text."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tstm.report.groups import Group
+from tstm.report.tables import Table
+
+PUBLISHED = "published"
+_LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{character: f"{{{character}}}" for character in "[]*"},  # else options of a `\\` before
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "`": r"\textasciigrave{}",
+    "±": r"$\pm$",
+}
+
+
+def caption(table: Table) -> str:
+    if not table.sources:
+        return table.note
+    return (
+        f"{table.note} Published figures were not measured here, and come from full-length "
+        f"training on a GPU. Sources: {' / '.join(table.sources)}."
+    )
+
+
+def markdown(tables: list[Table], warnings: list[str]) -> str:
+    blocks = []
+    if warnings:
+        blocks += ["## Warnings", "\n".join(f"- {_markdown(line)}" for line in warnings)]
+    for table in tables:
+        rows = [[_markdown(name) for name in ("method", *table.columns)]]
+        rows.append([":--", *["--:"] * len(table.columns)])
+        rows += _text_rows(table, _markdown, str, "*{}*".format)
+        lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        blocks += [f"## {_markdown(table.title)}", lines, _markdown(caption(table))]
+    return "\n\n".join(blocks) + "\n"
+
+
+def latex(tables: list[Table], warnings: list[str]) -> str:
+    def number(text: str) -> str:
+        return text.replace("-", "$-$").replace("±", r"$\pm$")
+
+    lines = [r"% Needs \usepackage{booktabs}."]
+    lines += [f"% Warning: {_one_line(warning)}" for warning in warnings]
+    for table in tables:
+        rows = [[_latex(name) for name in ("method", *table.columns)]]
+        rows += _text_rows(table, _latex, number, r"\textit{{{}}}".format)
+        head, *body = (" & ".join(row) + r" \\" for row in rows)
+        lines += [
+            "",
+            r"\begin{table*}",
+            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            rf"\caption{{{_latex(f'{table.title}. {caption(table)}')}}}",
+            rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
+            *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
+            r"\end{tabular}",
+            r"\end{table*}",
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def terminal(table: Table) -> str:
+    rows = [["method", *table.columns], *_text_rows(table, _one_line, str, str)]
+    return f"{_one_line(table.title)}\n{aligned(rows)}"
+
+
+def aligned(rows: list[list[str]]) -> str:
+    """Columns of text: the first flush left, the others flush right."""
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    return "\n".join(
+        "  ".join([name.ljust(first), *map(str.rjust, cells, widths)]).rstrip()
+        for name, *cells in rows
+    )
+
+
+def tables_csv(tables: list[Table]) -> str:
+    """A line for each cell, with every number in a column of its own."""
+    names = "table method column value std n expected_n low high"
+    rows: list[list[Any]] = [f"{names} published published_std published_source".split()]
+    for table in tables:
+        for label, cells in table.rows.items():
+            for column, cell in zip(table.columns, cells, strict=True):
+                if cell is None:
+                    continue
+                row = [table.title, label, column, cell.value, cell.spread, cell.n, cell.expected]
+                row += cell.interval or (None, None)
+                theirs = cell.published
+                row += [theirs.mean, theirs.spread, theirs.source] if theirs else [None] * 3
+                rows.append(row)
+    return _csv(rows)
+
+
+def runs_csv(groups: list[Group], link: Callable[[Path], str]) -> str:
+    """A line for each run and scene."""
+    names = "task method recipe seed scene return mask_iou seconds status folder"
+    rows: list[list[Any]] = [names.split()]
+    for group in groups:
+        for run in group.runs:
+            for scene in run.scores or [""]:
+                figures = run.scores.get(scene), run.ious.get(scene), run.seconds
+                about = run.problem or "finished", link(run.path)
+                rows.append([run.task, group.label, run.recipe, run.seed, scene, *figures, *about])
+    return _csv(rows)
+
+
+def _text_rows(
+    table: Table,
+    escape: Callable[[str], str],
+    number: Callable[[str], str],
+    slanted: Callable[[str], str],
+) -> Iterator[list[str]]:
+    """Each row, and under it the published one. A count that all cells share is given once."""
+    for label, cells in table.rows.items():
+        counts = {cell.count for cell in cells if cell}
+        shared = f" ({counts.pop()})" if len(counts) == 1 else ""
+        figures = [
+            number(cell.figure(table.digits)) + ("" if shared else f" ({cell.count})")
+            if cell
+            else ""
+            for cell in cells
+        ]
+        yield [escape(label) + shared, *figures]
+        theirs = [slanted(number(str(c.published))) if c and c.published else "" for c in cells]
+        if any(theirs):
+            yield [slanted(escape(f"{label}, {PUBLISHED}")), *theirs]
+
+
+def _one_line(text: str) -> str:
+    visible = (" " if unicodedata.category(letter) == "Cc" else letter for letter in text)
+    return " ".join("".join(visible).split())
+
+
+def _markdown(text: str) -> str:
+    """An underscore inside a word marks nothing, and is left readable."""
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", _one_line(text))
+
+
+def _latex(text: str) -> str:
+    escaped = "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
+    return re.sub("-(?=-)", "-{}", escaped)
+
+
+def _csv(rows: Iterable[list[Any]]) -> str:
+    """With the mark by which Excel knows UTF-8, and no text that it would run as a formula."""
+
+    def plain(value: Any) -> Any:
+        if not isinstance(value, str):
+            return value
+        text = _one_line(value)
+        return f"'{text}" if text.startswith(("=", "+", "-", "@")) else text
+
+    content = io.StringIO()
+    writer = csv.writer(content, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows([plain(value) for value in row] for row in rows)
+    return "\ufeff" + content.getvalue()

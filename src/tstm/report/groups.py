@@ -1,0 +1,112 @@
+"""Gather runs that differ only in their seed, and give each such group a name."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from tstm.report.published import Published, ablation_name, published_figure
+from tstm.report.results import TEST_AVERAGE, Result
+
+PAPER_NAMES = {
+    "sac": "SAC",
+    "soda": "SODA",
+    "svea": "SVEA",
+    "sgqn": "SGQN",
+    "madi": "MaDi",
+    "madi_gt": "MaDi+GT",
+    "simgrl": "SimGRL",
+    "ppo": "PPO",
+    "tstm_ppo": "TSTM-PPO",
+    "tstm": "TSTM",
+}
+"""In the order of the paper's tables."""
+
+
+@dataclass
+class Group:
+    runs: list[Result]
+    """One for each seed."""
+    label: str
+    """Unique within its task. Groups of several tasks with one label share a table's row."""
+    anchor: str = ""
+
+    @property
+    def task(self) -> str:
+        return self.runs[0].task
+
+    def scores(self, scene: str) -> dict[int, float]:
+        return {run.seed: run.scores[scene] for run in self.runs if scene in run.scores}
+
+    def published(self, column: str, task: str | None = None) -> Published | None:
+        run, column = self.runs[0], "test_average" if column == TEST_AVERAGE else column
+        return published_figure(task or run.task, column, run.method, ablation_name(run.settings))
+
+
+def group_results(results: list[Result]) -> tuple[list[Group], list[str]]:
+    """The groups in table order, and a warning for each seed that was found twice."""
+    seeds: dict[tuple[str, str], dict[int, Result]] = defaultdict(dict)
+    warnings = []
+    for run in results:
+        group = seeds[run.task, json.dumps(_identity(run), sort_keys=True)]
+        if (other := group.setdefault(run.seed, run)) is not run:
+            kept, spare = sorted((other, run), key=lambda r: (bool(r.problem), -len(r.scores)))
+            group[run.seed] = kept
+            warnings.append(
+                f"{spare.path} has the same settings and seed as {kept.path}, and is left out."
+            )
+    by_recipe = len({next(iter(group.values())).recipe for group in seeds.values()}) > 1
+    namesakes: dict[tuple[str, str], list[Group]] = defaultdict(list)
+    for group in seeds.values():
+        runs = [group[seed] for seed in sorted(group)]
+        label = _label(runs, by_recipe)
+        namesakes[runs[0].task, label].append(Group(runs, label))
+    for alike in namesakes.values():
+        _tell_apart(alike)
+    order = {method: i for i, method in enumerate(PAPER_NAMES)}
+    groups = sorted(
+        (group for alike in namesakes.values() for group in alike),
+        key=lambda group: order.get(group.runs[0].method, len(order)),
+    )
+    for number, found in enumerate(groups, 1):
+        found.anchor = f"runs-{number}"
+    return groups, warnings
+
+
+def by_task(groups: list[Group]) -> dict[str, list[Group]]:
+    tasks: dict[str, list[Group]] = {task: [] for task in sorted({g.task for g in groups})}
+    for group in groups:
+        tasks[group.task].append(group)
+    return tasks
+
+
+def scenes_of(groups: list[Group]) -> list[str]:
+    fullest_first = sorted((run.scores for g in groups for run in g.runs), key=len, reverse=True)
+    return list(dict.fromkeys(scene for scores in fullest_first for scene in scores))
+
+
+def _identity(run: Result) -> dict[str, Any]:
+    """The settings that shape a policy, but for the seed."""
+    return {
+        name: value
+        for name, value in run.settings.items()
+        if name != "seed" and not name.startswith("evaluation.")
+    }
+
+
+def _label(runs: list[Result], with_recipe: bool) -> str:
+    first = runs[0]
+    variant = next((run.variant for run in runs if run.variant), ablation_name(first.settings))
+    words = [PAPER_NAMES.get(first.method, first.method), variant]
+    return " ".join(filter(None, [*words, f"({first.recipe})" if with_recipe else ""]))
+
+
+def _tell_apart(groups: list[Group]) -> None:
+    """Add the settings in which groups of one name differ, as few as it takes."""
+    settings = [_identity(group.runs[0]) for group in groups]
+    for name in dict.fromkeys(name for own in settings for name in own):
+        words = [f" {name}={own.get(name, 'unset')}" for own in settings]
+        longer = [group.label + word for group, word in zip(groups, words, strict=True)]
+        if len(set(longer)) > len({group.label for group in groups}):
+            for group, label in zip(groups, longer, strict=True):
+                group.label = label

@@ -1,0 +1,171 @@
+"""Find run folders, and read what a report needs of each."""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from tstm.core.errors import UserError
+from tstm.core.files import check_format, damaged, read_json
+from tstm.core.metrics import LINES
+from tstm.core.runs import RunFolder, flatten
+from tstm.report import manifest
+
+EVALUATION_FORMAT = 1
+TEST_AVERAGE = "test1-5"
+REACH_TESTS = [f"test{number}" for number in range(1, 6)]
+CURVE_EPISODES = 400
+"""Of a longer run, about this many evenly spaced training episodes are read."""
+
+Curve = list[tuple[float, float]]
+"""(agent step, return)"""
+
+
+@dataclass
+class Result:
+    path: Path
+    task: str
+    method: str
+    recipe: str
+    seed: int
+    settings: dict[str, Any]
+    """By dotted name."""
+    variant: str = ""
+    """What its sweep calls it."""
+    problem: str | None = None
+    """Why it is not finished."""
+    record: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, float] = field(default_factory=dict)
+    ious: dict[str, float] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)
+    """What the evaluation says of each scene's data."""
+    episodes: int | None = None
+    seconds: float | None = None
+    hardware: str = ""
+    curves: dict[str, Curve] = field(default_factory=dict)
+    """By scene. The training episodes have the empty name."""
+
+
+def read_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
+    """Every run in or under the folders, and a warning for each that cannot be read."""
+    planned: dict[Path, manifest.Entry] = {}
+    found: dict[Path, None] = {}
+    warnings = []
+    for folder in folders:
+        if not folder.is_dir():
+            raise UserError(f"{folder} is not a folder. Name runs, or folders that hold runs.")
+        root = folder.resolve()
+        inside = list(_marked_folders(root))
+        found |= {path: None for path in inside if (path / "run.json").exists()}
+        for path in (*root.parents[:3], *inside):  # a run lies three levels inside its sweep
+            try:
+                entries = manifest.read_manifest(path)
+            except UserError as error:
+                if path in inside:
+                    warnings.append(str(error))
+                continue
+            for name, entry in entries.items():
+                if path in inside or (path / name).is_relative_to(root):
+                    planned[(path / name).resolve()] = entry
+    results = []
+    for path in dict.fromkeys([*planned, *found]):
+        try:
+            if result := _read(path, planned.get(path)):
+                results.append(result)
+        except (UserError, OSError) as error:
+            warnings.append(f"Left out: {error}")
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            warnings.append(f"Left out: {damaged(path, f'{type(error).__name__}: {error}')}")
+    if not results:
+        raise UserError(
+            f"Found no runs with a policy in {', '.join(map(str, folders))}. "
+            + (warnings[0] if warnings else "Name what `tstm train` or `tstm sweep` wrote.")
+        )
+    return results, warnings
+
+
+def _marked_folders(root: Path) -> Iterator[Path]:
+    """Runs and sweeps. Links are followed, each folder once."""
+    seen = set()
+    for folder, children, files in os.walk(root, followlinks=True):
+        real = Path(folder).resolve()
+        if real not in seen and ("run.json" in files or manifest.NAME in files):
+            yield real
+        leaf = real in seen or "run.json" in files
+        children[:] = [] if leaf else sorted(name for name in children if name[0] != ".")
+        seen.add(real)
+
+
+def _read(path: Path, entry: manifest.Entry | None) -> Result | None:
+    folder = RunFolder(path)
+    started = entry is None or folder.record_file.exists()
+    record = entry.model_dump() if entry and not started else folder.record()
+    if record.get("kind") == "segmenter":
+        return None
+    settings = flatten(record["settings"])
+    method, seed = str(settings["method"]), int(settings["seed"])
+    result = Result(path, record["task"], method, str(record.get("recipe", "")), seed, settings)
+    result.variant = entry.variant if entry else ""
+    if started:
+        result.record = record
+        result.curves = _curves(path / "rl" / LINES)
+        _add_evaluation(result, folder)
+        result.problem = _add_stages(result, folder, entry.scenes if entry else [])
+    else:
+        result.problem = "not started"
+    if result.problem and entry and entry.failure:
+        result.problem = f"failed: {entry.failure}"
+    return result
+
+
+def _add_evaluation(result: Result, folder: RunFolder) -> None:
+    if not folder.evaluation_file.exists():
+        return
+    evaluation = read_json(folder.evaluation_file)
+    check_format(folder.evaluation_file, evaluation.get("format"), EVALUATION_FORMAT)
+    result.episodes = evaluation["episodes"]
+    for scene, score in evaluation["scenes"].items():
+        if not math.isfinite(score["mean"]):
+            raise damaged(folder.evaluation_file, f"the return in {scene} is {score['mean']}")
+        result.scores[scene] = float(score["mean"])
+        result.notes[scene] = " ".join(score.get("notes", []))
+        if score.get("mask_iou") is not None:
+            result.ious[scene] = float(score["mask_iou"])
+    if all(scene in result.scores for scene in REACH_TESTS):
+        result.scores[TEST_AVERAGE] = fmean(result.scores[scene] for scene in REACH_TESTS)
+
+
+def _add_stages(result: Result, folder: RunFolder, scenes: list[str]) -> str | None:
+    """Returns what is left to do."""
+    stages = folder.stage_summaries()
+    if "rl" not in stages:
+        step = result.curves[""][-1][0] if "" in result.curves else 0
+        return f"at agent step {step:.0f} of {result.settings['steps']}"
+    result.seconds = sum(float(stage["seconds"]) for stage in stages.values())
+    result.hardware = f"{stages['rl']['device']}, {stages['rl']['threads']} thread(s)"
+    if not result.scores:
+        return "not evaluated"
+    missing = [scene for scene in scenes if scene not in result.scores]
+    return f"not evaluated in {', '.join(missing)}" if missing else None
+
+
+def _curves(path: Path) -> dict[str, Curve]:
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    stride = math.ceil(len(lines) / CURVE_EPISODES)
+    curves: dict[str, Curve] = {}
+    for to_go, line in zip(reversed(range(len(lines))), lines, strict=True):
+        if to_go % stride and b'"evaluation/' not in line:
+            continue
+        try:
+            row = json.loads(line)
+        except ValueError:  # a kill cut it short
+            break
+        for name in row:
+            if name == "return" or name.startswith("evaluation/"):
+                point = float(row["agent_step"]), float(row[name])
+                curves.setdefault(name.partition("/")[2], []).append(point)
+    return curves

@@ -1,0 +1,181 @@
+"""The report's tables, as numbers. Every format shows these same ones."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from statistics import fmean, stdev
+
+from tstm.report.groups import Group, by_task, scenes_of
+from tstm.report.intervals import RESAMPLES, iqm, iqm_interval
+from tstm.report.published import AVERAGED, Published
+
+AVERAGE = "average"
+SPREAD = "Mean ± standard deviation across n training seeds."
+
+
+@dataclass(frozen=True)
+class Cell:
+    groups: list[Group]
+    """Where its runs are."""
+    n: int = 0
+    value: float | None = None
+    spread: float | None = None
+    interval: tuple[float, float] | None = None
+    published: Published | None = None
+    expected: int = 0
+    """What n would be if every run had a figure here."""
+
+    def figure(self, digits: int) -> str:
+        if self.value is None:
+            return "no result"
+        text = f"{self.value:z.{digits}f}"
+        if self.spread is not None:
+            text += f" ± {self.spread:.{digits}f}"
+        if self.interval is not None:
+            text += f" [{self.interval[0]:z.{digits}f}, {self.interval[1]:z.{digits}f}]"
+        return text
+
+    @property
+    def count(self) -> str:
+        return f"n={self.n}" + (f" of {self.expected}" if self.n < self.expected else "")
+
+
+@dataclass(frozen=True)
+class Table:
+    section: str
+    title: str
+    note: str
+    columns: list[str]
+    rows: dict[str, list[Cell | None]]
+    digits: int = 1
+
+    @property
+    def sources(self) -> list[str]:
+        cells = (cell for row in self.rows.values() for cell in row)
+        return sorted({cell.published.source for cell in cells if cell and cell.published})
+
+
+def build_tables(groups: list[Group]) -> list[Table]:
+    tasks = by_task(groups)
+    # dm_control's tasks all score from 0 to 1000, so they alone can be pooled.
+    suite = [task for task, own in tasks.items() if "color_easy" in scenes_of(own)]
+    pooled = [group for group in groups if group.task in suite] if len(suite) > 1 else []
+    alone = [own for task, own in tasks.items() if not (pooled and task in suite)]
+    tables = [
+        *(_across_tasks(pooled, scene) for scene in scenes_of(pooled) if "video" in scene),
+        *map(_returns, tasks.values()),
+        *map(_iqm, filter(None, [pooled, *alone])),
+        _time(groups),
+        *map(_ious, tasks.values()),
+    ]
+    return [table for table in tables if table.columns and table.rows]
+
+
+def _mean(groups: list[Group], values: Iterable[float], published: Published | None) -> Cell:
+    found = list(values)
+    mean, spread = fmean(found) if found else None, stdev(found) if found[1:] else None
+    expected = max(len(group.runs) for group in groups)
+    return Cell(groups, len(found), mean, spread, published=published, expected=expected)
+
+
+def _score(group: Group, scene: str) -> Cell:
+    return _mean([group], group.scores(scene).values(), group.published(scene))
+
+
+def _by_label(groups: list[Group]) -> dict[str, dict[str, Group]]:
+    rows: dict[str, dict[str, Group]] = {}
+    for group in groups:
+        rows.setdefault(group.label, {})[group.task] = group
+    return rows
+
+
+def _task_columns(
+    groups: list[Group], cell: Callable[[Group], Cell]
+) -> dict[str, list[Cell | None]]:
+    tasks = by_task(groups)
+    return {
+        label: [cell(own[task]) if task in own else None for task in tasks]
+        for label, own in _by_label(groups).items()
+    }
+
+
+def _returns(groups: list[Group]) -> Table:
+    scenes = scenes_of(groups)
+    rows: dict[str, list[Cell | None]]
+    rows = {group.label: [_score(group, scene) for scene in scenes] for group in groups}
+    notes = {note for group in groups for run in group.runs for note in run.notes.values()}
+    note = " ".join([SPREAD, *sorted(notes - {""})])
+    return Table("Returns", f"Return on {groups[0].task}", note, scenes, rows)
+
+
+def _across_tasks(groups: list[Group], scene: str) -> Table:
+    tasks, rows = list(by_task(groups)), _task_columns(groups, partial(_score, scene=scene))
+    for label, own in _by_label(groups).items():
+        row = list(own.values())
+        scores = [group.scores(scene) for group in row]
+        seeds = [seed for seed in scores[0] if all(seed in task for task in scores)]
+        published = row[0].published(scene, AVERAGE) if set(tasks) == AVERAGED else None
+        average = _mean(row, (fmean(task[seed] for task in scores) for seed in seeds), published)
+        rows[label].append(average if len(row) == len(tasks) else None)
+    notes = {run.notes.get(scene, "") for group in groups for run in group.runs}
+    average_note = "The average is over the seeds that have every task."
+    note = " ".join([SPREAD, average_note, *sorted(notes - {""})])
+    return Table("Returns", f"Return in {scene}", note, [*tasks, AVERAGE], rows)
+
+
+def _iqm(groups: list[Group]) -> Table:
+    tasks, scenes = list(by_task(groups)), scenes_of(groups)
+
+    def cell(row: list[Group], scene: str) -> Cell | None:
+        scores = [list(group.scores(scene).values()) for group in row]
+        if len(row) < len(tasks):
+            return None
+        empty = Cell(row, expected=sum(len(group.runs) for group in row))
+        if not all(scores):
+            return empty
+        pool = [score for task in scores for score in task]
+        return replace(empty, n=len(pool), value=float(iqm(pool)), interval=iqm_interval(scores))
+
+    rows = {
+        label: [cell(list(own.values()), scene) for scene in scenes]
+        for label, own in _by_label(groups).items()
+    }
+    note = (
+        f"Interquartile mean of n runs [95% interval from {RESAMPLES} resamples of the seeds "
+        "within each task]. With under five seeds the interval tends to be too narrow."
+    )
+    note += " A row needs every task." if tasks[1:] else ""
+    return Table("IQM", f"IQM on {', '.join(tasks)}", note, scenes, rows)
+
+
+def _time(groups: list[Group]) -> Table:
+    timed = [run for group in groups for run in group.runs if run.seconds is not None]
+    long = any((run.seconds or 0) > 3 * 3600 for run in timed)
+    unit, seconds = ("hours", 3600) if long else ("minutes", 60)
+
+    def cell(group: Group) -> Cell:
+        times = (run.seconds / seconds for run in group.runs if run.seconds is not None)
+        if published := group.published("training_time"):
+            published = replace(published, mean=published.mean * 3600 / seconds)
+        return _mean([group], times, published)
+
+    note = (
+        f"{SPREAD} Every training stage counts, a shared segmenter in full for each run; the "
+        f"final evaluation does not. Hardware: {'; '.join(sorted({r.hardware for r in timed}))}."
+    )
+    rows = _task_columns(groups, cell) if timed else {}
+    return Table("Time", f"Wall-clock time in {unit}", note, list(by_task(groups)), rows)
+
+
+def _ious(groups: list[Group]) -> Table:
+    masked = [group for group in groups if any(run.ious for run in group.runs)]
+    scenes = [s for s in scenes_of(masked) if any(s in r.ious for g in masked for r in g.runs)]
+    rows: dict[str, list[Cell | None]] = {
+        group.label: [
+            _mean([group], (run.ious[scene] for run in group.runs if scene in run.ious), None)
+            for scene in scenes
+        ]
+        for group in masked
+    }
+    note = f"Overlap of the student's masks with the true ones. {SPREAD}"
+    return Table("Masks", f"Mask IoU on {groups[0].task}", note, scenes, rows, digits=2)

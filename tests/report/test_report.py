@@ -1,0 +1,232 @@
+"""`tstm report` on made-up run folders."""
+
+import csv
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up_runs import DMC, REACH, make_run
+from scipy.stats import bootstrap, trim_mean
+
+import tstm
+from tstm.cli.main import main
+from tstm.report.figures import mean_curve
+from tstm.report.intervals import iqm, iqm_interval
+from tstm.report.manifest import Entry, write_manifest
+
+
+@pytest.fixture(autouse=True)
+def no_drawing(monkeypatch):
+    """The slow part. The browser's test looks at the curves."""
+    monkeypatch.setattr("tstm.report.figures._draw", lambda *_: b"")
+
+
+def rows(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def report(folder):
+    made = tstm.write_report(folder, folder / "report")
+    found = rows(folder / "report/tables.csv")
+    return made, {(row["table"], row["method"], row["column"]): row for row in found}
+
+
+def numbers(cell, *names):
+    return [float(cell[name]) if cell[name] else None for name in names]
+
+
+def test_mean_spread_count_and_published_figures_in_every_format(tmp_path):
+    for seed, shift in enumerate((0, 2, 10)):
+        make_run(tmp_path / f"t{seed}", {s: i + shift for i, s in enumerate(REACH)}, seed=seed)
+    make_run(tmp_path / "s", -3, method="sac")
+    made, cells = report(tmp_path)
+    names = "value", "std", "n", "published", "published_std"
+    spread = pytest.approx(((4**2 + 2**2 + 6**2) / 2) ** 0.5)
+    assert numbers(cells["Return on reach", "TSTM", "test2"], *names) == [6, spread, 3, 27.3, 5]
+    assert numbers(cells["Return on reach", "TSTM", "test1-5"], *names) == [
+        7,
+        spread,
+        3,
+        31.4,
+        None,
+    ]
+    assert numbers(cells["Return on reach", "SAC", "train"], *names) == [-3, None, 1, -20.6, 31]
+    assert numbers(cells["Wall-clock time in minutes", "TSTM", "reach"], "value", "std") == [3, 1]
+    assert (made.warnings, made.unfinished) == ([], [])
+    markdown, latex = ((tmp_path / f"report/tables.{kind}").read_text() for kind in ("md", "tex"))
+    assert "| TSTM (n=3) | 4.0 ± 5.3 | 5.0 ± 5.3 |" in markdown
+    assert "| *TSTM, published* | *33.1 ± 2* |" in markdown
+    assert r"SAC (n=1) & $-$3.0 &" in latex
+    assert r"\textit{TSTM, published} & \textit{33.1 $\pm$ 2} &" in latex
+
+
+def test_tasks_are_averaged_by_seed_and_pooled_for_the_iqm(tmp_path):
+    scores = {"walker_walk": [100, 200, 900], "finger_spin": [300, 500]}
+    for task, seeds in scores.items():
+        for seed, score in enumerate(seeds):
+            make_run(tmp_path / f"{task}{seed}", score, task=task, seed=seed)
+    make_run(tmp_path / "sac", 50, task="walker_walk", method="sac")
+    make_run(tmp_path / "reach", 30)
+    _, cells = report(tmp_path)
+    average = cells["Return in video_hard", "TSTM", "average"]
+    assert numbers(average, "value", "n", "expected_n", "published") == [275, 2, 3, None]
+    assert ("Return in video_hard", "SAC", "average") not in cells
+    pooled = cells["IQM on finger_spin, walker_walk", "TSTM", "video_hard"]
+    assert numbers(pooled, "value", "n") == [pytest.approx(1000 / 3), 5]
+    assert float(pooled["low"]) < float(pooled["value"]) < float(pooled["high"])
+    assert numbers(cells["IQM on reach", "TSTM", "test1"], "value", "low") == [30, None]
+
+
+@settings(max_examples=40, derandomize=True, database=None, deadline=None)
+@given(st.lists(st.lists(st.floats(-1e3, 1e3), min_size=2, max_size=7), min_size=1, max_size=4))
+def test_the_iqm_is_the_trimmed_mean_and_its_interval_ignores_order(tasks):
+    pool = [score for task in tasks for score in task]
+    assert iqm(pool) == pytest.approx(trim_mean(pool, 0.25), abs=1e-9)
+    low, high = iqm_interval(tasks)
+    assert min(pool) - 1e-9 <= low <= high <= max(pool) + 1e-9
+    assert iqm_interval([task[::-1] for task in tasks]) == (low, high)
+
+
+def test_the_interval_resamples_within_tasks_as_scipy_does():
+    assert iqm_interval([[0, 0, 0], [900, 900, 900]]) == (450, 450)
+    tasks = np.random.default_rng(1).normal([[100], [130], [160]], 30, (3, 10))
+
+    def pooled(*samples, axis):
+        return trim_mean(np.concatenate(samples, axis), 0.25, axis)
+
+    theirs = bootstrap(tuple(tasks), pooled, method="percentile", random_state=0)
+    assert iqm_interval(tasks) == pytest.approx(tuple(theirs.confidence_interval), abs=1.2)
+
+
+def test_a_curve_averages_the_seeds_that_got_so_far():
+    steps, mean, spread = mean_curve([[(10, 1), (20, 2), (30, 6)], [(10, 3), (20, 2)]])
+    assert (list(steps), list(mean)) == ([10, 20, 30], [2, 2, 6])
+    assert list(spread) == pytest.approx([2**0.5, 0, 0])
+
+
+def test_other_settings_make_other_rows_with_their_own_published_figures(tmp_path):
+    changes = [{}, {"sac.lr": 0.5}, {"tstm.segmentation": False}, {"window": 1}]
+    changes += [{"tstm.inv_lambda": 0.0, "tstm.inv_rho": 0.0}, {"tstm.inv_mu": 9.0}]
+    for i, change in enumerate(changes):
+        make_run(tmp_path / str(i), task="cartpole_swingup", settings=change)
+    _, cells = report(tmp_path)
+    column = "Return on cartpole_swingup", "video_hard"
+    assert {key[1]: cell["published"] for key, cell in cells.items() if key[::2] == column} == {
+        "TSTM sac.lr=0.001": "741",
+        "TSTM sac.lr=0.5": "741",
+        "TSTM no_seg": "333",
+        "TSTM window=1": "",
+        "TSTM lambda=0 mu=1.25 rho=0": "660",
+        "TSTM lambda=2.5 mu=9 rho=0.005": "",
+    }
+
+
+@pytest.mark.parametrize(
+    ("difference", "warning"),
+    [
+        ({"settings": {"steps": 5}}, "budget (agent steps): 1000 in TSTM seed 0; 5 in SAC seed 0"),
+        ({"recipe": "paper"}, "budget (recipe)"),
+        ({"notes": {"video_hard": ["3 of 100"]}}, "data (video_hard)"),
+        ({"backgrounds": {"fingerprint": "abc"}}, "data (training backgrounds)"),
+        ({"versions": {"tstm": "0.2.0"}}, "version (tstm)"),
+    ],
+)
+def test_unlike_runs_are_warned_of_everywhere(tmp_path, capsys, difference, warning):
+    make_run(tmp_path / "a", task="walker_walk")
+    make_run(tmp_path / "b", task="walker_walk", method="sac", **difference)
+    assert main(["report", str(tmp_path), "--out", str(tmp_path / "report")]) == 0
+    said = capsys.readouterr().err
+    assert said.count("Warning:") == 1
+    texts = [
+        (tmp_path / "report" / n).read_text() for n in ("index.html", "tables.md", "tables.tex")
+    ]
+    assert all(part in text for text in [said, *texts] for part in re.split("[:;] ", warning))
+
+
+def test_unfinished_runs_are_flagged_and_not_averaged(tmp_path):
+    make_run(tmp_path / "0", 10)
+    make_run(tmp_path / "1", seed=1, trained=False)
+    with (tmp_path / "1/rl/metrics.jsonl").open("a") as file:
+        file.write('{"agent_step": 550, "ret')
+    make_run(tmp_path / "2", None, seed=2)
+    make_run(tmp_path / "3", {"train": 20}, seed=3)
+    stored = json.loads((tmp_path / "0/run.json").read_text())["settings"]
+    about = {"sweep": "s", "task": "reach", "recipe": "quick", "variant": "", "scenes": REACH[:2]}
+    entries = {str(seed): Entry(**about, settings=stored | {"seed": seed}) for seed in range(6)}
+    entries["5"].failure = "The disk is full."
+    write_manifest(tmp_path, entries)
+    made, cells = report(tmp_path)
+    assert [line.partition(": ")[2] for line in made.unfinished] == [
+        "at agent step 500 of 1000",
+        "not evaluated",
+        "not evaluated in test1",
+        "not started",
+        "failed: The disk is full.",
+    ]
+    names = "value", "n", "expected_n"
+    assert numbers(cells["Return on reach", "TSTM", "train"], *names) == [15, 2, 6]
+    assert numbers(cells["Return on reach", "TSTM", "test1"], *names) == [10, 1, 6]
+
+
+def test_copies_damaged_runs_and_segmenters_do_not_count(tmp_path):
+    shutil.copytree(make_run(tmp_path / "a"), tmp_path / "copy")
+    (tmp_path / "loop").symlink_to(tmp_path)
+    make_run(tmp_path / "segmenter", seed=1, kind="segmenter")
+    (make_run(tmp_path / "cut", seed=2) / "evaluation.json").write_text("{")
+    (make_run(tmp_path / "odd", seed=3) / "evaluation.json").write_text('{"format": 1}')
+    make_run(tmp_path / "nan", float("nan"), seed=4)
+    make_run(tmp_path / "newer", seed=5, format=99)
+    (tmp_path / "a/mask_check/masks.png").write_bytes(b"no picture")
+    made, cells = report(tmp_path)
+    assert cells["Return on reach", "TSTM", "train"]["n"] == "1"
+    named = [re.search(rf"{tmp_path}/(\w+)", warning)[1] for warning in made.warnings]
+    assert sorted(named) == ["copy", "cut", "nan", "newer", "odd"]
+
+
+def test_names_stay_text(tmp_path):
+    name = "=1+1 |a|\n\\input{x} 5% $_& é"
+    make_run(tmp_path / "@run", task="@task", method=name)
+    _, cells = report(tmp_path)
+    assert ("Return on @task", "'=1+1 |a| \\input{x} 5% $_& é", "train") in cells
+    assert {row["task"] for row in rows(tmp_path / "report/runs.csv")} == {"'@task"}
+    markdown, latex = ((tmp_path / f"report/tables.{kind}").read_text() for kind in ("md", "tex"))
+    assert r"| =1+1 \|a\| \\input{x} 5% \$\_\& é (n=1) |" in markdown
+    assert r"=1+1 \textbar{}a\textbar{} \textbackslash{}input\{x\} 5\% \$\_\& é (n=1) &" in latex
+
+
+def test_500_runs(tmp_path):
+    for i in range(500):
+        task, method, seed = f"task{i % 5}", f"method{i // 5 % 10}", i // 50
+        make_run(tmp_path / str(i), seed, task=task, method=method, seed=seed)
+    _, cells = report(tmp_path)
+    assert numbers(cells["Return on task4", "method9", "train"], "value", "n") == [4.5, 10]
+    assert len(rows(tmp_path / "report/runs.csv")) == 500 * len(DMC)
+
+
+def test_a_real_run(toy_run, tmp_path):
+    made = tstm.write_report(toy_run, tmp_path)
+    (row,) = rows(tmp_path / "runs.csv")
+    score = json.loads((toy_run / "evaluation.json").read_text())["scenes"]["train"]
+    assert numbers(row, "return", "mask_iou") == [score["mean"], score["mask_iou"]]
+    assert (tmp_path / row["folder"]).resolve() == toy_run
+    assert made.page.read_text().count("data:image/jpeg") == 2
+
+
+def test_mistakes_are_refused_and_no_file_of_the_users_is_replaced(tmp_path, capsys):
+    def refusal(folder, out):
+        assert main(["report", str(tmp_path / folder), "--out", str(tmp_path / out)]) == 2
+        return capsys.readouterr().err
+
+    assert "is not a folder" in refusal("missing", "out")
+    assert "Found no runs" in refusal(".", "out")
+    make_run(tmp_path / "run")
+    (tmp_path / "index.html").write_text("my home page")
+    assert "not part of a tstm report" in refusal("run", ".")
+    assert "is a file" in refusal("run", "index.html")
+    assert (tmp_path / "index.html").read_text() == "my home page"
+    assert not (tmp_path / "out").exists()
