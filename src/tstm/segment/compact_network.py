@@ -56,4 +56,8 @@ class CompactNetwork(SegmenterNetwork):
 
     def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
         merged, fine = skips
-        return F.pixel_shuffle(self.head((self.up(hidden + merged) + fine).relu_()), 2)
+        folded = self.head((self.up(hidden + merged) + fine).relu_())
+        # A pixel shuffle whose gradient stays channels-last, as the layers before it expect.
+        _, _, height, width = folded.shape
+        squares = folded.permute(0, 2, 3, 1).unflatten(3, (2, 2))
+        return squares.transpose(2, 3).reshape(-1, 1, 2 * height, 2 * width)
