@@ -39,5 +39,5 @@ class GlimpseTrunk(Trunk):
 
     def forward(self, views: Tensor) -> Tensor:
         codes = self.code(views.flatten(0, 1)[:, :-2]).unflatten(0, views.shape[:2])
-        steps = torch.cat([codes, 4 * views[..., -2:]], 2)
+        steps = torch.cat([codes, views[..., -2:]], 2)
         return with_differences(steps, self.motion_gain).flatten(1)
