@@ -5,7 +5,7 @@ import json
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or an exported .onnx file")
     parser.add_argument("--scenes", nargs="+", metavar="NAME", help="default: all that can run")
     parser.add_argument("--episodes", type=int, metavar="N", help="default: the recipe's")
     parser.add_argument(
@@ -14,7 +14,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data", metavar="DIR", help="the benchmark's videos; default: $TSTM_DATA, then your cache"
     )
-    parser.add_argument("--task", help="score in another environment with the same actions")
+    parser.add_argument(
+        "--task", metavar="TASK", help="score in another environment with the same actions"
+    )
     parser.add_argument(
         "--true-masks",
         action="store_true",

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder with a segmenter")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or an exported .onnx file")
     parser.add_argument("input", type=Path, metavar="INPUT", help="a video or a folder of frames")
     parser.add_argument(
         "--out",
@@ -14,11 +14,20 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a folder for PNG masks, or a video's name for the cut-out video",
     )
+    parser.add_argument(
+        "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
+    from tstm.tensors.device import cpu_threads
+    from tstm.workflow.job import count_threads
     from tstm.workflow.mask_video import mask_video
     from tstm.workflow.policies import load_segmenter
 
-    result = mask_video(load_segmenter(args.run), args.input, args.out)
-    print(f"Masked {result['frames']} frame(s) into {args.out}")
+    with cpu_threads(count_threads(args.threads)):
+        result = mask_video(load_segmenter(args.run), args.input, args.out)
+    print(
+        f"Masked {result['frames']} frame(s) into {args.out}. "
+        f"The masks cover {result['coverage']:.1%} of a frame."
+    )

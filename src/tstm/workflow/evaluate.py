@@ -3,24 +3,43 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from pydantic import ValidationError
 
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose
-from tstm.core.files import check_format, read_json, write_json
+from tstm.core.files import check_format, damaged, read_json, write_json
 from tstm.core.runs import RunFolder
+from tstm.core.types import Policy, Segmenter
+from tstm.deploy.policy import ExportedPolicy, is_exported
+from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
 from tstm.envs.tasks import Task, find_task
 from tstm.rl.evaluate import Player, score_scenes
 from tstm.tensors.device import keep_freed_memory
 from tstm.workflow.job import count_threads
-from tstm.workflow.policies import Trained, load_trained
+from tstm.workflow.policies import load_trained
 
 FORMAT = 1
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """What is scored, and how its recipe says to score it."""
+
+    task: str
+    method: str
+    seed: int
+    episodes: int
+    env: EnvSettings
+    actions: int
+    policy: Policy
+    segmenter: Segmenter | None
 
 
 def evaluation_seed(run_seed: int) -> int:
@@ -39,7 +58,7 @@ def evaluate(
     true_masks: bool = False,
     threads: int | None = None,
 ) -> dict[str, Any]:
-    """Score a run, by default as its recipe says: every scene that can run, with seed + 42.
+    """Score a run or an exported file, by default in every scene that can run, with seed + 42.
 
     `task` scores it in another environment with the same actions. `true_masks` is a diagnostic
     that gives the policy the simulator's masks. Scores under the recipe's own protocol are also
@@ -51,36 +70,71 @@ def evaluate(
     if seed is not None and not 0 <= seed < 2**32:
         raise UserError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
     videos = data_folder(None if data is None else Path(data))
-    trained = load_trained(folder)
-    found = find_task(task or trained.task)
+    exported = is_exported(folder.path)
+    if exported and true_masks:
+        raise UserError("An exported policy cannot be given true masks. Name its run folder.")
+    trained = _from_file(folder.path) if exported else _from_run(folder)
+    found = _own_task(trained.task, folder.path) if task is None else find_task(task)
     own = _header(trained)
     result = own | {"task": found.name, "true_masks": true_masks}
     result |= {
         "episodes": episodes or own["episodes"],
         "seed": own["seed"] if seed is None else seed,
     }
-    keep = task is None and result == own and os.access(folder.path, os.W_OK)
+    keep = not exported and task is None and result == own and os.access(folder.path, os.W_OK)
     return _score(trained, found, result, scenes, videos, workers, folder if keep else None)
 
 
 def evaluate_missing(folder: RunFolder, task: Task, data: Path, workers: int) -> dict[str, Any]:
     """Complete `evaluation.json`: score the scenes that it lacks."""
-    trained = load_trained(folder)
+    trained = _from_run(folder)
     stored = _stored(folder, _header(trained))
-    runnable = _runnable(task, None, data)
+    runnable = _runnable(task, None, data, trained.env)
     if scenes := [scene for scene in runnable if scene not in stored["scenes"]]:
         _score(trained, task, _header(trained), scenes, data, workers, folder)
     return _stored(folder, _header(trained))
 
 
-def _header(trained: Trained) -> dict[str, Any]:
-    recipe = trained.recipe
+def _from_run(folder: RunFolder) -> _Subject:
+    trained = load_trained(folder)
+    recipe, policy = trained.recipe, trained.policy
+    protocol = recipe.method, recipe.seed, recipe.evaluation.episodes, recipe.env
+    actions = len(trained.facts.action_low)
+    return _Subject(trained.task, *protocol, actions, policy, policy.perception.segmenter)
+
+
+def _from_file(path: Path) -> _Subject:
+    policy = ExportedPolicy(path)
+    about, segmenter = policy.about, policy if policy.has_masks else None
+    try:
+        env = EnvSettings(**about.env)
+    except ValidationError as error:
+        fix = "Write it again with `tstm export`."
+        raise damaged(path, "its environment settings are not valid", fix) from error
+    protocol = about.method, about.training_seed, about.evaluation_episodes, env
+    return _Subject(about.task, *protocol, len(about.action_low), policy, segmenter)
+
+
+def _own_task(name: str, path: Path) -> Task:
+    """A lambda, a partial or a local function cannot be found again by its name."""
+    try:
+        return find_task(name)
+    except UserError as error:
+        cause = f" {error}" if "cannot be imported" in str(error) else ""
+        raise UserError(
+            f"{path} was trained in the environment '{name}', which cannot be found by that "
+            f"name.{cause} Say how to make it: tstm.evaluate(run, task=make_env) in Python, or "
+            "--task module:function."
+        ) from error
+
+
+def _header(trained: _Subject) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "task": trained.task,
-        "method": recipe.method,
-        "seed": evaluation_seed(recipe.seed),
-        "episodes": recipe.evaluation.episodes,
+        "method": trained.method,
+        "seed": evaluation_seed(trained.seed),
+        "episodes": trained.episodes,
         "true_masks": False,
     }
 
@@ -93,11 +147,11 @@ def _stored(folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
-def _runnable(task: Task, named: Sequence[str] | None, data: Path) -> list[str]:
+def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSettings) -> list[str]:
     """The named scenes, which must all be able to run; or else those of the task that can."""
     named = [named] if isinstance(named, str) else named
     scenes = [*dict.fromkeys(choose(scene, task.scenes, "scene") for scene in named or task.scenes)]
-    missing = {scene: why for scene in scenes if (why := task.missing(scene, data))}
+    missing = {scene: why for scene in scenes if (why := task.missing(scene, data, env))}
     for why in list(missing.values())[:1]:
         if named:
             raise UserError(why)
@@ -106,7 +160,7 @@ def _runnable(task: Task, named: Sequence[str] | None, data: Path) -> list[str]:
 
 
 def _score(
-    trained: Trained,
+    trained: _Subject,
     task: Task,
     header: dict[str, Any],
     named: Sequence[str] | None,
@@ -115,11 +169,11 @@ def _score(
     keep_in: RunFolder | None,
 ) -> dict[str, Any]:
     keep_freed_memory()
-    scenes, policy, settings = _runnable(task, named, data), trained.policy, trained.recipe.env
-    segmenter = policy.perception.segmenter
+    policy, segmenter, settings = trained.policy, trained.segmenter, trained.env
+    scenes = _runnable(task, named, data, settings)
     if header["true_masks"] and segmenter is None:
         raise UserError("This policy uses no masks, so --true-masks would change nothing.")
-    result = header | _reference(task, trained, header) | {"scenes": {}}
+    result: dict[str, Any] = header | _reference(task, trained, header) | {"scenes": {}}
     player = Player(task, settings, data, header["seed"], policy, segmenter, header["true_masks"])
     for scene, scores in score_scenes(player, scenes, header["episodes"], workers):
         result["scenes"][scene] = scores
@@ -130,11 +184,11 @@ def _score(
     return result
 
 
-def _reference(task: Task, trained: Trained, header: dict[str, Any]) -> dict[str, Any]:
+def _reference(task: Task, trained: _Subject, header: dict[str, Any]) -> dict[str, Any]:
     """Check that the policy fits the task, and score its scripted controller, if it has one."""
-    blind = trained.recipe.env.model_copy(update={"size": 16, "cheap_render": True})
+    blind = trained.env.model_copy(update={"size": 16, "cheap_render": True})
     with closing(task.make("train", blind, training=True)) as env:
-        if (actions := len(env.action_low)) != (own := len(trained.facts.action_low)):
+        if (actions := len(env.action_low)) != (own := trained.actions):
             raise UserError(f"{task.name} takes {actions} action values; this policy gives {own}.")
         if not (controller := getattr(env, "straight_line_action", None)):
             return {}

@@ -9,7 +9,8 @@ import torch
 from tstm.core.errors import UserError
 from tstm.core.runs import RunFolder
 from tstm.core.seeds import derive_seed
-from tstm.core.types import Clip, Images
+from tstm.core.types import Clip, Images, Policy, Segmenter
+from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.table import find_method
 from tstm.rl.learner import Learner, Setup
@@ -48,7 +49,7 @@ def build_learner(
         steps=recipe.steps,
         networks=recipe.networks,
         sac=recipe.sac,
-        swap=recipe.segmenter.swap,
+        swap=recipe.view.swap,
         images=images,
         random=Randomness(derive_seed(recipe.seed, "updates"), device),
         clips=clips or [],
@@ -84,14 +85,29 @@ def load_trained(run: RunFolder) -> Trained:
     return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False))
 
 
-def load_policy(run: str | Path) -> PixelPolicy:
-    """A run's policy. Its `act` maps uint8 windows [B, k, H, W, 3] to actions in [-1, 1]."""
-    return load_trained(RunFolder(Path(run).expanduser())).policy
+def load_policy(run: str | Path) -> Policy:
+    """The policy of a run or an exported file.
+
+    Its `act` maps upright RGB windows, uint8 [B, k, H, W, 3], to actions in [-1, 1].
+    """
+    path = Path(run).expanduser()
+    return ExportedPolicy(path) if is_exported(path) else load_trained(RunFolder(path)).policy
 
 
-def load_segmenter(run: str | Path) -> SegmenterNetwork:
-    """A run's newest student. Its `segment` maps uint8 windows [B, k, H, W, 3] to masks."""
+def load_segmenter(run: str | Path) -> Segmenter:
+    """The newest student of a run, or that of an exported file.
+
+    Its `segment` maps upright RGB windows, uint8 [B, k, H, W, 3], to the newest frame's mask.
+    """
     folder = RunFolder(Path(run).expanduser())
+    if is_exported(folder.path):
+        exported = ExportedPolicy(folder.path)
+        if not exported.has_masks:
+            raise UserError(
+                f"{folder.path} has no segmenter: its method is {exported.about.method}. "
+                "Train one with `tstm segmenter`."
+            )
+        return exported
     method = folder.record()["method"]
     for stage in ("refine_student", "self_student", "student"):
         if folder.stage_summary(stage) is not None:

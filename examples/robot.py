@@ -1,0 +1,73 @@
+"""Run an exported policy with onnxruntime and numpy alone.
+
+    python robot.py policy.onnx frames.npy     # uint8 [T, H, W, 3], as your camera gives them
+
+On a robot, copy `Controller`, and call it with each frame.
+"""
+
+import functools
+import json
+import os
+import sys
+
+import numpy as np
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime
+
+
+class Controller:
+    def __init__(self, path: str) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        about = self.session.get_modelmeta().custom_metadata_map
+        self.length, self.size = int(about["window"]), int(about["size"])
+        self.limits = json.loads(about["coverage_limits"])
+        self.names = [output.name for output in self.session.get_outputs()]
+        self.reset()
+
+    def reset(self) -> None:
+        """Call it at the start of each episode."""
+        self.window: list[np.ndarray] = []
+        further = self.session.get_inputs()[1:]
+        self.state = {i.name: np.zeros((1, i.shape[1]), np.float32) for i in further}
+
+    def __call__(self, frame: np.ndarray) -> tuple[np.ndarray, str | None]:
+        """The action in the environment's units, and "empty" or "full" if the mask has failed."""
+        frame = shrink(frame, self.size)
+        self.window = [*self.window[1:], frame] if self.window else [frame] * self.length
+        inputs = {"frames": np.stack(self.window)[None], **self.state}
+        outputs = dict(zip(self.names, self.session.run(None, inputs), strict=True))
+        self.state = {name: outputs[f"next_{name}"] for name in self.state}
+        fault = None
+        if self.limits:  # a method without a segmenter has no mask to watch
+            (low, high), coverage = self.limits, outputs["coverage"][0]
+            fault = "empty" if coverage < low else "full" if coverage > high else None
+        return outputs["action"][0], fault
+
+
+def shrink(frame: np.ndarray, size: int) -> np.ndarray:
+    """As in training. With OpenCV, cv2.resize(..., interpolation=cv2.INTER_AREA) is faster."""
+    height, width, _ = frame.shape
+    if (height, width) == (size, size):
+        return frame.copy()  # a camera may reuse its buffer
+    rows = shares(height, size) @ frame.reshape(height, -1)
+    return np.rint(shares(width, size) @ rows.reshape(size, width, 3)).astype(np.uint8)
+
+
+@functools.cache
+def shares(old: int, new: int) -> np.ndarray:
+    """[new, old]: how much of each new pixel lies on each old one."""
+    edges, starts = np.linspace(0, old, new + 1)[:, None], np.arange(old)
+    overlap = np.minimum(edges[1:], starts + 1) - np.maximum(edges[:-1], starts)
+    return (overlap.clip(0) * new / old).astype(np.float32)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    controller = Controller(sys.argv[1])
+    for frame in np.load(sys.argv[2]):
+        action, fault = controller(frame)
+        print(*action, *([f"# the mask is {fault}: stop the robot"] if fault else []))

@@ -1,0 +1,79 @@
+"""What an exported file says about itself, in its ONNX metadata."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+
+from tstm.core.errors import UserError
+from tstm.core.files import check_format, damaged
+
+FORMAT = 1
+NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
+
+
+class About(BaseModel):
+    """Each field is one metadata entry: text as it is, and anything else as JSON."""
+
+    tstm_format: int = FORMAT
+    tstm_version: str
+    task: str
+    method: str
+    window: int = Field(ge=1)
+    size: int = Field(ge=1)
+    channel_order: str
+    flip: bool
+    action_low: list[float]
+    action_high: list[float]
+    action_repeat: int
+    coverage_limits: list[float] | None
+    """Outside these, the mask counts as empty or full. None without a segmenter."""
+    env: dict[str, Any]
+    """This and the next two say how `tstm eval` plays it."""
+    training_seed: int
+    evaluation_episodes: int
+
+    def entries(self) -> dict[str, str]:
+        fields = self.model_dump()
+        return {k: v if isinstance(v, str) else json.dumps(v) for k, v in fields.items()}
+
+    def descriptions(self) -> dict[str, str]:
+        """Of every input and output that a file may have."""
+        rows = "bottom row first" if self.flip else "top row first"
+        return {
+            "frames": (
+                f"uint8 0..255 [batch, {self.window} frames, height {self.size}, width "
+                f"{self.size}, {self.channel_order.upper()}], oldest frame first, {rows}. Scale "
+                "the whole picture by area averaging, without cropping. At an episode's start, "
+                "its first frame fills every slot."
+            ),
+            "cache": "float32. The last step's next_cache; zeros start an episode. It only saves "
+            "time: a cache that does not belong to these frames is ignored.",
+            "action": (
+                f"float32 [batch, {len(self.action_low)}] in the environment's own units, from "
+                f"action_low to action_high. Hold it for {self.action_repeat} control step(s), "
+                "then take the next frame."
+            ),
+            "next_cache": "float32. The next step's cache.",
+            "coverage": "float32 [batch]. The share of the newest frame that its mask keeps. "
+            "Outside coverage_limits, do not trust the action.",
+            "mask": f"bool [batch, {self.size}, {self.size}]. The newest frame's mask, {rows}.",
+        }
+
+    @classmethod
+    def read(cls, entries: Mapping[str, str], path: Path) -> "About":
+        fix = "Write it again with `tstm export`."
+        if "tstm_format" not in entries:
+            raise UserError(f"{path} is an ONNX file without tstm's metadata. {fix}")
+        try:
+            check_format(path, json.loads(entries["tstm_format"]), FORMAT)
+            return cls.model_validate(
+                {
+                    name: entries[name] if field.annotation is str else json.loads(entries[name])
+                    for name, field in cls.model_fields.items()
+                }
+            )
+        except (KeyError, ValueError, ValidationError) as error:
+            raise damaged(path, "its metadata is incomplete", fix) from error
