@@ -3,19 +3,27 @@
 import argparse
 
 from tstm.cli.settings_flags import add_run_options, parse, print_settings
+from tstm.core.errors import UserError
 
 __all__ = ["configure", "parse", "run"]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run_options(parser)
+    task = next(action for action in parser._actions if action.dest == "task")
+    task.help = f"{task.help}; or, with no environment, a folder of footage in DAVIS layout"
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.settings:
-        return print_settings(args, {"seed": args.seed})
+    from tstm.workflow.from_clips import is_footage
     from tstm.workflow.train import train_segmenter
 
+    if args.settings:
+        if is_footage(args.task):
+            raise UserError(
+                "--settings lists a task's settings. Name a task in place of the folder."
+            )
+        return print_settings(args, {"seed": args.seed})
     result = train_segmenter(
         args.task,
         recipe=args.recipe,

@@ -25,7 +25,7 @@ class MaskObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         if space.dtype != np.uint8 or len(space.shape or ()) != 3 or (space.shape or ())[-1] != 3:
             raise UserError(
                 f"MaskObservation needs single uint8 [H, W, 3] frames, not {space}. "
-                "tstm.envs.tasks.make_env turns any environment into one that gives them."
+                "tstm.make_env turns any environment into one that gives them."
             )
         self.observation_space = gym.spaces.Box(0, 255, space.shape, np.uint8)
         self._segmenter = segmenter

@@ -21,7 +21,8 @@ SOURCES = ("simulator", *FROM_FRAMES)
 
 class LabelSettings(Settings):
     source: str = "simulator"
-    """simulator, motion, flow, or a folder in DAVIS layout. Also --labels."""
+    """simulator, motion, flow, or a folder in DAVIS layout. Also --labels. If it is not given and
+    the environment has no masks: motion."""
     episodes: int = Field(50, ge=1, le=100_000)
     """Episodes of random actions to label."""
     episode_steps: int | None = Field(None, ge=1)

@@ -1,0 +1,40 @@
+"""tstm preview"""
+
+import argparse
+
+from tstm.cli.settings_flags import parse
+
+__all__ = ["configure", "parse", "run"]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It takes the setting flags of `tstm train`, such as --env.flip, --env.channel-order bgr, "
+        "--env.size 64 or --labels motion."
+    )
+    parser.add_argument(
+        "task",
+        metavar="TASK",
+        help="reach, a dm_control task such as walker_walk, or a Gymnasium id",
+    )
+    parser.add_argument("--out", default="preview.png", metavar="PNG", help="default: preview.png")
+    parser.add_argument(
+        "--recipe", default="quick", help="quick (default), paper, code, smoke, or a TOML file"
+    )
+    parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
+
+
+def run(args: argparse.Namespace) -> None:
+    from tstm.workflow.first_look import preview
+
+    found = preview(
+        args.task, args.out, recipe=args.recipe, seed=args.seed, settings=args.overrides
+    )
+    bounds = zip(found["action_low"], found["action_high"], strict=True)
+    ranges = [f"{low:g} to {high:g}" for low, high in bounds]
+    print(f"{found['task']}: frames of {found['size']}x{found['size']}")
+    print(f"Actions: {len(ranges)}, from {', '.join(ranges if len({*ranges}) > 1 else ranges[:1])}")
+    print("Episode: {episode_steps} agent steps of {action_repeat} control step(s)".format(**found))
+    if found["coverage"] is not None:
+        print(f"Masks: from {found['labels']}, {found['coverage']:.1%} of a frame")
+    print(f"Look at {found['out']}")

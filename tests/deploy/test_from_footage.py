@@ -1,0 +1,88 @@
+"""A segmenter from labelled footage alone."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import toy
+from footage import disc, pictures, save_sequence, save_video
+from PIL import Image
+
+import tstm
+from tstm.cli.main import main
+from tstm.core.errors import UserError
+from tstm.core.types import mask_iou
+from tstm.labels.table import load_clips
+
+WITHOUT_OPENGL = """
+import sys
+sys.modules.update(dict.fromkeys(["mujoco", "dm_control", "OpenGL", "pygame"]))
+from tstm.cli.main import main
+sys.exit(max(main(line.split("|")) for line in sys.argv[1:]))
+"""
+
+
+def clip(count=12):
+    masks = np.stack([disc(i) for i in range(count)])
+    return tstm.Clip(np.stack(pictures(count)), masks.astype(np.uint8) * 255)
+
+
+def train(clips, out, settings=None):
+    settings = toy.SMALL | (settings or {})
+    return tstm.train_segmenter(clips, recipe="smoke", settings=settings, out=out, threads=1)
+
+
+def test_footage_help_masking_and_export_need_no_opengl(tmp_path, toy_run):
+    for name in ("one", "two"):
+        save_sequence(tmp_path / "set", name, 6, palette=False)
+    save_video(tmp_path / "clip.mp4", pictures(3))
+    lines = [
+        "segmenter|set|--recipe|smoke|--env.size|32|--threads|1|--out|seg",
+        "mask|seg|clip.mp4|--out|masks|--threads|1",
+        f"export|{toy_run}|--out|policy.onnx",
+        "mask|policy.onnx|clip.mp4|--out|cut.mp4",
+        *(f"{name}|--help" for name in ("train", "eval", "preview", "export", "segmenter", "mask")),
+    ]
+    command = [sys.executable, "-c", WITHOUT_OPENGL, *lines]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | {"MUJOCO_GL": "none"}, check=True)
+    assert [Image.open(path).size for path in (tmp_path / "masks").iterdir()] == 3 * [(96, 64)]
+    first = load_clips(tmp_path / "seg/labels/clips.safetensors")[0]
+    assert first.masks[0].mean() == pytest.approx(disc(0, 64, 48).mean(), abs=0.01)  # uncropped
+
+
+def test_clips_teach_a_segmenter_that_masks_video_and_starts_a_run(tmp_path):
+    longer = {"segmenter.teacher.epoch_batches": 30, "segmenter.augment": "none"}
+    run = train([clip(20), clip(16)], tmp_path / "seg", longer)
+    video = save_video(tmp_path / "clip.mp4", pictures(10))
+    tstm.mask_video(tstm.load_segmenter(run), video, tmp_path / "masks")
+    found = np.stack([Image.open(path) for path in sorted((tmp_path / "masks").iterdir())]) > 0
+    assert mask_iou(found, clip(10).masks > 0).mean() > 0.6
+
+    assert train([clip(20), clip(16)], tmp_path / "seg", longer) == run
+    with pytest.raises(UserError, match="other settings"):
+        train([clip(20), clip(15)], tmp_path / "seg", longer)
+    words = ["--segmenter", str(run.path), "--no-eval", "--out", str(tmp_path / "rl")]
+    assert main([*toy.SMOKE, *words]) == 0
+    ours, theirs = (tstm.load_segmenter(folder).state_dict() for folder in (tmp_path / "rl", run))
+    assert all((ours[name] == theirs[name]).all() for name in theirs)
+
+
+@pytest.mark.parametrize(
+    ("footage", "settings", "cause"),
+    [
+        ([], {}, "at least two"),
+        ([clip().frames], {}, "Give tstm.Clip"),
+        ([tstm.Clip(clip().frames)], {}, "masks of clip 0 are missing"),
+        ([clip(), tstm.Clip(clip().frames, clip(5).masks)], {}, r"clip 1 are of shape \(5,"),
+        (tstm.Clip(clip().frames / 255, clip().masks), {}, "float64"),
+        (tstm.Clip(clip().frames, 0 * clip().masks), {}, "Every mask is empty"),
+        (clip(), {"labels": "motion"}, "Leave out --labels"),
+        ("./absent", {}, "does not exist"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(tmp_path, footage, settings, cause):
+    with pytest.raises(UserError, match=cause):
+        train(footage, tmp_path / "seg", settings)
+    assert not (tmp_path / "seg").exists()
