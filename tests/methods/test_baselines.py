@@ -143,7 +143,7 @@ def test_sgqn_ties_q_to_the_salient_pixels():
     )
     batches, encoded = spy(learner.sac, "sample"), spy(learner.sac.critic, "encode")
     metrics = learner.update(replay)
-    views, masked = encoded[1][0].chunk(2)
+    views, masked = encoded[0][0].chunk(2)
     action, critic = batches[0][-1].action, before.sac.critic
     mask = salient(before.attribution(views, action), 0.95)
     (filler,) = masked[~mask].unique()
