@@ -1,0 +1,88 @@
+"""Hand commands to free slots until each has finished or failed."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING
+
+from distributed import Future, KilledWorker
+
+from tstm.core.console import log
+from tstm.core.errors import UserError
+from tstm.workflow.sweep.pools import Pool
+from tstm.workflow.sweep.task import Outcome, Place, run_command
+
+if TYPE_CHECKING:
+    from tstm.workflow.sweep.plan import Command
+
+TRIES = 3
+"""For a command that is ended from outside. Within each, Dask reruns it if its worker dies."""
+
+
+def dispatch(
+    commands: list["Command"], pool: Pool, place: Place
+) -> Iterator[tuple[str, str | None]]:
+    """Yield each command's name as it ends, with the cause if it failed.
+
+    No more are submitted than there are slots. Dask would queue the rest at particular workers,
+    where one may wait for hours while another worker is idle.
+    """
+    waiting, running = list(commands), dict[Future, "Command"]()
+    done, tries, idle = set[str](), Counter[str](), False
+    while waiting or running:
+        if pool.client.status != "running":
+            raise _lost()
+        pool.want(len(waiting) + len(running))
+        slots, resources = pool.slots()
+        if not slots and not idle:
+            log.info("Waiting for a worker.")
+        idle = not slots
+        ready = [command for command in waiting if command.after is None or command.after in done]
+        for command in ready[: max(slots - len(running), 0)]:
+            waiting.remove(command)
+            tries[command.name] += 1
+            words = [*command.words, "--device", pool.device, "--threads", str(place.threads)]
+            options = {"pure": False, "resources": resources or None}
+            running[pool.client.submit(run_command, place, command.name, words, **options)] = (
+                command
+            )
+            log.info("Started %s", command.name)
+        for future in _ended(list(running)):
+            command, outcome = running.pop(future), _outcome(future)
+            future.release()  # or Dask would run it again if the worker with its result died
+            if outcome.interrupted and tries[command.name] < TRIES:
+                log.warning("%s will be resumed. %s", command.name, outcome.failure)
+                waiting.insert(0, command)
+                continue
+            done.add(command.name)
+            yield command.name, outcome.failure
+            for other in [c for c in waiting if outcome.failure and c.after == command.name]:
+                waiting.remove(other)
+                yield other.name, f"Its segmenter failed: {outcome.failure}"
+
+
+def _ended(futures: list[Future]) -> list[Future]:
+    """Wait up to two seconds, after which the slots are counted anew."""
+    for _ in range(40):
+        if ended := [future for future in futures if future.done()]:
+            return ended
+        time.sleep(0.05)
+    return []
+
+
+def _outcome(future: Future) -> Outcome:
+    try:
+        return future.result()
+    except CancelledError:
+        raise _lost() from None
+    except KilledWorker:
+        return Outcome("Its worker died again and again.", interrupted=True)
+    except Exception as error:  # whatever went wrong on the worker is this command's failure alone
+        return Outcome(f"{type(error).__name__} on the worker: {error}")
+
+
+def _lost() -> UserError:
+    return UserError(
+        "The scheduler is gone, or cancelled the runs. Check it; the same command again resumes."
+    )

@@ -1,0 +1,104 @@
+"""The choice of where a sweep runs, checked before anything starts."""
+
+import os
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import torch
+
+from tstm.core import resources
+from tstm.core.console import log
+from tstm.core.errors import UserError, choose, require_extra
+from tstm.core.resources import format_bytes
+from tstm.tensors.device import pick_device
+from tstm.workflow.job import count_threads
+from tstm.workflow.sweep.costs import Cost
+
+if TYPE_CHECKING:
+    from tstm.workflow.sweep.pools import Pool
+    from tstm.workflow.sweep.slurm import SlurmSettings
+
+
+@dataclass(frozen=True)
+class Machines:
+    workers: int | None
+    threads: int
+    device: str
+    scheduler: str | None = None
+    slurm: "SlurmSettings | None" = None
+
+    @classmethod
+    def choose(
+        cls,
+        workers: int | None = None,
+        threads: int | None = None,
+        device: str = "auto",
+        scheduler: str | None = None,
+        slurm: str | None = None,
+    ) -> "Machines":
+        if workers is not None and not 1 <= workers <= 1024:
+            raise UserError(f"--workers must be from 1 to 1024, not {workers}.")
+        if ":" in device:
+            raise UserError("A sweep gives each worker a GPU. Pick them with CUDA_VISIBLE_DEVICES.")
+        device = choose(device, ["auto", "cpu", "cuda", "mps"], "device")
+        threads = None if threads is None else count_threads(threads)
+        if scheduler is not None:
+            if workers is not None or slurm is not None:
+                raise UserError("--scheduler brings its own workers. Drop --workers and --slurm.")
+            host, _, port = scheduler.rpartition("://")[2].rpartition(":")
+            if not (host.strip() and port.isdecimal() and 0 < int(port) < 2**16):
+                raise UserError(f"--scheduler takes tcp://HOST:PORT, not '{scheduler}'.")
+            return cls(None, threads or 1, device, scheduler)
+        if slurm is None:
+            return cls(workers, threads or 1, pick_device(device).type)
+        require_extra("sweep", "distributed", "dask_jobqueue")
+        from tstm.workflow.sweep.slurm import read_slurm
+
+        job = read_slurm(Path(slurm).expanduser())
+        if workers is None:
+            raise UserError("With --slurm, say how many jobs to hold at once: --workers N.")
+        if device not in ("auto", used := "cuda" if job.gpu else "cpu"):
+            raise UserError(f"`gpu` in {slurm} chooses the device, {used}. Drop --device.")
+        return cls(workers, threads or job.cores, used, slurm=job)
+
+    @property
+    def local(self) -> bool:
+        return self.scheduler is None and self.slurm is None
+
+    @property
+    def gpus(self) -> tuple[str, ...]:
+        """This machine's, by the names that CUDA_VISIBLE_DEVICES takes."""
+        count = torch.cuda.device_count() if self.local and self.device == "cuda" else 0
+        named = os.environ.get("CUDA_VISIBLE_DEVICES")
+        names = named.replace(" ", "").split(",") if named else map(str, range(count))
+        return tuple(names)[:count]
+
+    def count_workers(self, costs: dict[str, Cost], commands: int) -> int:
+        """As asked; or else one a GPU, or as many as the cores allow, while memory lasts."""
+        each = max((cost.memory for cost in costs.values()), default=1)
+        if self.slurm and each > self.slurm.memory_bytes:
+            log.warning("A run needs about %s, more than a job's memory.", format_bytes(each))
+        if not self.local:
+            return min(self.workers or 1, commands)
+        available = resources.available_memory()
+        slots = resources.usable_cores() // self.threads if self.device == "cpu" else len(self.gpus)
+        workers = min(self.workers or max(min(slots, int(available // each)), 1), commands)
+        if workers * each > available:
+            log.warning(
+                "%d run(s) at once need about %s of memory, and %s is available.",
+                *(workers, format_bytes(workers * each), format_bytes(available)),
+            )
+        return workers
+
+    def pool(self, workers: int, out: Path) -> AbstractContextManager["Pool"]:
+        from tstm.workflow.sweep.pools import local_pool, remote_pool
+
+        if self.slurm is not None:
+            from tstm.workflow.sweep.slurm import slurm_pool
+
+            return slurm_pool(self.slurm, workers, out)
+        if self.scheduler is not None:
+            return remote_pool(self.scheduler, self.device)
+        return local_pool(workers, self.device)

@@ -1,0 +1,212 @@
+"""From a sweep to its runs: each one's folder, settings, command and segmenter."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from tstm.core.console import log
+from tstm.core.errors import UserError, canonical
+from tstm.core.files import read_json
+from tstm.core.runs import RunFolder, flatten
+from tstm.envs.tasks import Task, find_task
+from tstm.media.backgrounds import BackgroundFolder
+from tstm.methods.table import METHODS, method_name
+from tstm.workflow import recipe as recipes
+from tstm.workflow.job import refuse_other_settings
+from tstm.workflow.settings import Recipe
+from tstm.workflow.sweep.grid import MOST_RUNS, Flags, Sweep, as_flag
+
+AFTER_STAGE_1 = {
+    *("method", "steps", "self_label", "refine", "view", "networks", "sac", "loop", "replay"),
+    *("evaluation", "custom", *METHODS),
+}
+"""Settings that labels, teacher and student do not depend on. A branch that is missing here
+costs a segmenter trained twice, and never one wrongly shared."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """What the seeds of one method and variant on one task have in common."""
+
+    task: Task
+    variant: str
+    recipe: Recipe
+    flags: Flags
+    scenes: list[str]
+    segmenter_flags: Flags | None = None
+    segmenter_key: str = ""
+
+    @cached_property
+    def folder(self) -> str:
+        name = " ".join(filter(None, [self.recipe.method, self.variant]))
+        return f"{_file_name(self.task.name)}/{_file_name(name)}"
+
+
+@dataclass(frozen=True)
+class Command:
+    name: str
+    """Its folder, inside the sweep's."""
+    words: list[str]
+    """What follows `tstm`, without the options of the machine."""
+    after: str | None = None
+    """The command whose segmenter it takes over."""
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    row: Row
+    recipe: Recipe
+    name: str
+    state: str
+    """new, started or finished"""
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    recipe: str
+    out: Path
+    runs: list[PlannedRun]
+    """Seed by seed, so that a sweep cut short has every row."""
+
+    @property
+    def unfinished(self) -> list[PlannedRun]:
+        return [run for run in self.runs if run.state != "finished"]
+
+    def commands(self) -> list[Command]:
+        """What is left to do, segmenters first."""
+        segmenters, runs = {}, []
+        for run in self.unfinished:
+            row, seed, shared = run.row, run.recipe.seed, None
+            words = self._words("train", run, row.flags, run.name)
+            if row.segmenter_flags is not None and not self._has_student(run.name):
+                shared = f"segmenters/{_file_name(row.task.name)}-{row.segmenter_key}/seed{seed}"
+                words += ["--segmenter", str(self.out / shared)]
+                if not self._has_student(shared):
+                    own = self._words("segmenter", run, row.segmenter_flags, shared)
+                    segmenters[shared] = Command(shared, own)
+            runs.append(Command(run.name, words, shared if shared in segmenters else None))
+        return [*segmenters.values(), *runs]
+
+    def _has_student(self, name: str) -> bool:
+        return (self.out / name / "student" / "done.json").exists()
+
+    def _words(self, command: str, run: PlannedRun, flags: Flags, name: str) -> list[str]:
+        settings = [f"--{flag}={value}" for flag, value in flags.items()]
+        where = ["--seed", str(run.recipe.seed), "--out", str(self.out / name)]
+        return [command, run.row.task.name, "--recipe", self.recipe, *settings, *where]
+
+
+def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
+    """Check every run's settings, and that its folder holds no other run. Nothing is written."""
+    if not sweep.tasks:
+        raise UserError(f'The sweep {sweep.name} names no task. Add `tasks = ["reach"]`.')
+    sizes = sweep.tasks, sweep.methods, sweep.seeds, sweep.variants or [""], *sweep.grid.values()
+    if (count := math.prod(map(len, sizes))) > MOST_RUNS:
+        raise UserError(f"That is {count} runs, and a sweep holds up to {MOST_RUNS}. Split it.")
+    if (out.exists() and not out.is_dir()) or (out / "run.json").exists():
+        raise UserError(f"{out} is a file or a single run. Choose another --out.")
+    rows = _with_segmenters(sweep, list(_rows(sweep, data)))
+    folders: dict[str, Row] = {}
+    for row in rows:
+        if (other := folders.setdefault(row.folder.casefold(), row)) is not row:
+            raise UserError(
+                f"'{other.variant}' and '{row.variant}' would share {row.folder}. Rename one."
+            )
+    runs = []
+    for seed in sweep.seeds:
+        for row in rows:
+            recipe, name = row.recipe.model_copy(update={"seed": seed}), f"{row.folder}/seed{seed}"
+            runs.append(PlannedRun(row, recipe, name, _state(RunFolder(out / name), row, recipe)))
+    built_in = canonical(sweep.recipe) in recipes.BUILT_IN
+    recipe_path = sweep.recipe if built_in else str(Path(sweep.recipe).expanduser().resolve())
+    return Plan(sweep.name, recipe_path, out.resolve(), runs)
+
+
+def stage_1_settings(recipe: Recipe) -> dict[str, Any]:
+    """All that decides a segmenter, but for the task and the seed."""
+    return flatten(recipe.model_dump(mode="json", exclude={"seed", *AFTER_STAGE_1}))
+
+
+def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
+    tasks = list({task.name: task for task in map(find_task, sweep.tasks)}.values())
+    scenes = {task.name: _scenes(task, data) for task in tasks}
+    resolve = cache(lambda task, *flags: recipes.resolve_recipe(task, sweep.recipe, dict(flags)))
+    seen, skipped = set(), set()
+    for method in sweep.methods:
+        for variant, changes in sweep.rows():
+            plain = {"method": method_name(changes.get("method", method))} | sweep.settings
+            flags = plain | changes | {"method": plain["method"]}
+            usual = [resolve(task.name, *plain.items()) for task in tasks]
+            try:
+                resolved = [resolve(task.name, *flags.items()) for task in tasks]
+            except UserError as error:
+                raise UserError(f"In '{variant}': {error}") from None
+            if (labels := resolved[0].labels.folder) and not labels.is_dir():
+                lack = f"needs the mask data set {labels}, which is not there"
+                if not any(f"{variant} ".startswith(f"{name} ") for name in sweep.optional):
+                    raise UserError(f"The sweep {lack}. Correct the path, or put it there.")
+                if labels not in skipped:
+                    log.warning("Skipping '%s': it %s.", variant, lack)
+                skipped.add(labels)
+                continue
+            stored = [recipe.stored() for recipe in resolved]
+            if (identity := json.dumps(stored)) in seen:
+                continue
+            seen.add(identity)
+            name = "" if stored == [recipe.stored() for recipe in usual] else variant
+            for task, recipe in zip(tasks, resolved, strict=True):
+                yield Row(task, name, recipe, flags, scenes[task.name])
+
+
+def _scenes(task: Task, data: Path | None) -> list[str]:
+    missing = {scene: why for scene in task.scenes if (why := task.missing(scene, data))}
+    for why in list(missing.values())[:1]:
+        log.warning("%s will not be scored in %s. %s", task.name, " or ".join(missing), why)
+    return [scene for scene in task.scenes if scene not in missing]
+
+
+def _with_segmenters(sweep: Sweep, rows: list[Row]) -> list[Row]:
+    """`tstm segmenter` resolves the recipe for tstm, so its flags are what differs from that."""
+    usual = cache(lambda task: stage_1_settings(recipes.resolve_recipe(task, sweep.recipe, {})))
+    pictures = cache(lambda folder: folder and BackgroundFolder(folder).describe())
+
+    def completed(row: Row) -> Row:
+        wanted = stage_1_settings(row.recipe)
+        key = _digest([row.task.name, wanted, pictures(row.recipe.backgrounds)])
+        flags = {n: as_flag(v) for n, v in wanted.items() if v != usual(row.task.name)[n]}
+        needed = row.recipe.needs.segmenter
+        return replace(row, segmenter_flags=flags, segmenter_key=key) if needed else row
+
+    return list(map(completed, rows))
+
+
+def _state(folder: RunFolder, row: Row, recipe: Recipe) -> str:
+    folder.check_usable()
+    if not folder.record_file.exists():
+        return "new"
+    if folder.record()["settings"] != recipe.stored():
+        refuse_other_settings(folder, row.task, recipe)
+    try:
+        scored = read_json(folder.evaluation_file).get("scenes", {})
+    except (FileNotFoundError, UserError):  # the run itself will say what is damaged
+        return "started"
+    whole = folder.policy_file.exists() and (folder.path / "preview.gif").exists()
+    return "finished" if whole and set(row.scenes) <= set(scored) else "started"
+
+
+def _digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def _file_name(name: str) -> str:
+    """Safe as one part of a path. A name that loses too much by that gets a hash."""
+    plain = name.replace(" ", "-").replace(":", "-")
+    safe = re.sub(r"[^\w.=,+-]", "_", plain)[:60]
+    return safe if safe == plain else f"{safe}-{_digest(name)}"

@@ -1,0 +1,82 @@
+"""Where the workers come from: this machine, or a scheduler that the user names."""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distributed import Client, LocalCluster
+
+from tstm.core.errors import UserError
+
+CONNECT_SECONDS = 10
+NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+"""Dask serves HTTP even without its dashboard, by default on every interface."""
+
+
+class Pool:
+    def __init__(self, client: Client, device: str) -> None:
+        self.client, self.device = client, device
+
+    def workers(self) -> list[dict[str, Any]]:
+        return list(self.client.scheduler_info(n_workers=-1).get("workers", {}).values())
+
+    def slots(self) -> tuple[int, dict[str, int]]:
+        """How many commands can run at once just now, and the resources that each asks for."""
+        workers = self.workers()
+        gpus = sum(min(w["nthreads"], int(w["resources"].get("GPU", 0))) for w in workers)
+        if gpus and self.device != "cpu":
+            self.device = "cuda"  # for good: while they are away, runs wait for them
+        if self.device == "cuda":
+            return gpus, {"GPU": 1}
+        return sum(worker["nthreads"] for worker in workers), {}
+
+    def want(self, commands: int) -> None:
+        """Told again and again how many commands are left."""
+
+
+@contextmanager
+def local_pool(workers: int, device: str) -> Iterator[Pool]:
+    """On loopback alone: whoever reaches a scheduler can run code on its workers."""
+    environment = dict(os.environ)
+    try:
+        with (
+            LocalCluster(
+                host="127.0.0.1",
+                protocol="tcp://",
+                processes=True,
+                dashboard_address=None,
+                scheduler_kwargs=dict(NO_DASHBOARD),
+                n_workers=workers,
+                threads_per_worker=1,
+                memory_limit=0,
+                resources={"GPU": 1} if device == "cuda" else {},
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+            Client(cluster, set_as_default=False) as client,
+        ):
+            yield Pool(client, device)
+    finally:  # Dask sets its workers' variables in this process too
+        for name in os.environ.keys() - environment.keys():
+            del os.environ[name]
+        os.environ.update(environment)
+
+
+@contextmanager
+def remote_pool(address: str, device: str) -> Iterator[Pool]:
+    try:
+        client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise UserError(
+            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
+            "and give the address that it prints."
+        ) from None
+    with client:
+        pool = Pool(client, device)
+        if device == "cuda" and pool.workers() and not pool.slots()[0]:
+            raise UserError(
+                f"No worker at {address} offers a GPU. Start one for each GPU with "
+                "`--resources GPU=1`, or pass --device cpu."
+            )
+        yield pool

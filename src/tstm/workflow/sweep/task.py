@@ -1,0 +1,97 @@
+"""What a Dask worker does: run one tstm command as a child process.
+
+Inside the worker itself a run could start no processes, and would be killed for holding the
+interpreter too long or for its memory.
+"""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from distributed import get_worker
+
+from tstm.report import manifest
+
+INTERRUPTIONS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT, 130)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    failure: str | None = None
+    interrupted: bool = False
+    """It was ended from outside, so another try may finish it."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where and how every command of a sweep runs."""
+
+    out: Path
+    working_folder: Path
+    threads: int
+    gpus: tuple[str, ...] = ()
+    """For local workers, which are numbered: the devices that they take in turn."""
+
+    def log_file(self, name: str) -> Path:
+        return self.out / "logs" / f"{name}.log"
+
+
+def run_command(place: Place, name: str, words: list[str]) -> Outcome:
+    worker = get_worker()
+    key = worker.get_current_task()
+    for needed in (place.out / manifest.NAME, place.working_folder):
+        if not needed.exists():
+            return Outcome(f"The worker {worker.address} cannot see {needed}. Share that folder.")
+    log_file = place.log_file(name)
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    with log_file.open("ab", buffering=0) as log:
+        log.write(os.fsencode(f"\n$ tstm {shlex.join(words)}\n"))
+        start = log.tell()
+        with subprocess.Popen(
+            [sys.executable, "-u", "-m", f"{__package__}.child", *words],
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            cwd=place.working_folder,
+            env=child_environment(os.environ, place, worker.name),
+            start_new_session=True,
+        ) as child:  # leaving this block closes its input, which ends it
+            while child.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(timeout=0.5)
+                task = worker.state.tasks.get(key)
+                if task is None or task.state == "cancelled" or "clos" in worker.status.name:
+                    break
+    if (status := child.wait()) == 0:
+        return Outcome()
+    with log_file.open("rb") as written:
+        written.seek(max(start, log_file.stat().st_size - 4000))
+        ending = written.read().decode(errors="replace")
+    return Outcome(cause(status, ending), status in INTERRUPTIONS)
+
+
+def child_environment(inherited: Mapping[str, str], place: Place, worker: object) -> dict[str, str]:
+    """Undo what Dask sets for its own processes, and give a local worker's run its GPU."""
+    environment = {k: v for k, v in inherited.items() if k != "MALLOC_TRIM_THRESHOLD_"}
+    for library in ("OMP", "MKL", "OPENBLAS"):
+        environment[f"{library}_NUM_THREADS"] = str(place.threads)
+    if place.threads == 1:
+        environment.setdefault("LP_NUM_THREADS", "0")  # or software rendering takes every core
+    if place.gpus and isinstance(worker, int):
+        environment["CUDA_VISIBLE_DEVICES"] = place.gpus[worker % len(place.gpus)]
+    return environment
+
+
+def cause(status: int, ending: str) -> str:
+    if status < 0:
+        hint = " Memory may have run out." if status == -signal.SIGKILL else ""
+        return f"Ended by signal {-status} ({signal.strsignal(-status)}).{hint}"
+    lines = [line.strip() for line in ending.splitlines() if line.strip()]
+    telling = [line for line in lines if "Error: " in line or "Exception: " in line]
+    return (telling or lines or [f"Exit status {status}."])[-1].removeprefix("Error: ")

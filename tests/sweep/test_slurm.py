@@ -1,0 +1,119 @@
+"""The job script, and a sweep's dealings with stand-ins for sbatch and scancel."""
+
+import os
+import shlex
+import signal
+import subprocess
+
+import dask
+import psutil
+import pytest
+from sweep_tasks import alive, wait_for
+
+from tstm.cli.main import main
+from tstm.core.errors import UserError
+from tstm.workflow.sweep.dispatch import dispatch
+from tstm.workflow.sweep.plan import Command
+from tstm.workflow.sweep.slurm import SlurmSettings, slurm_pool
+from tstm.workflow.sweep.task import Place
+
+CLUSTER = """
+interface = "ib0"
+walltime = "2-00:00:00"
+memory = "24G"
+cores = 6
+partition = "gpu"
+account = "lab"
+directives = ["--qos=long"]
+prologue = ["module load cuda"]
+"""
+ON_LOOPBACK = SlurmSettings(host="127.0.0.1", walltime="10", memory="2GB")
+
+
+def dry_run(tmp_path, cluster):
+    (tmp_path / "cluster.toml").write_text(cluster)
+    runs = ["--tasks", "toy:Toy-v0", "--methods", "sac", "--out", str(tmp_path / "my runs")]
+    slurm = ["--slurm", str(tmp_path / "cluster.toml"), "--workers", "8"]
+    return main(["sweep", "reach", *runs, *slurm, "--dry-run"])
+
+
+def test_the_job_script_asks_for_one_gpu_slot(tmp_path, capsys):
+    assert dry_run(tmp_path, CLUSTER) == 0
+    script = capsys.readouterr().out.partition("Each Slurm job runs:")[2].strip()
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    lines = script.splitlines()
+    assert {line.removeprefix("#SBATCH ") for line in lines if line.startswith("#SBATCH")} == {
+        *("-J tstm", "-p gpu", "-A lab", "-n 1", "--cpus-per-task=6", "--mem=24G"),
+        *("-t 2-00:00:00", "--gres=gpu:1", "--qos=long"),
+        f'--output="{tmp_path}/my runs/logs/slurm-%j.log"',
+    }
+    assert lines[-2] == "module load cuda"
+    words = shlex.split(lines[-1])
+    last_value = dict(zip(words, words[1:], strict=False))  # noqa: RUF007
+    wanted = {"--nthreads": "1", "--memory-limit": "0", "--resources": "GPU=1"}
+    wanted |= {"--interface": "ib0", "--dashboard-address": "127.0.0.1:0"}
+    assert {flag: last_value[flag] for flag in wanted} == wanted
+    assert "--no-dashboard" in words
+    assert not (tmp_path / "my runs").exists()
+
+
+def test_ctrl_c_is_not_left_to_dask_jobqueue():
+    assert "jobqueue" not in getattr(signal.getsignal(signal.SIGINT), "__module__", "")
+
+
+def test_a_named_kind_of_gpu_replaces_the_plain_request(tmp_path, capsys):
+    assert dry_run(tmp_path, CLUSTER.replace("--qos=long", "--gres=gpu:a100:1")) == 0
+    assert capsys.readouterr().out.count("--gres") == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('interface = "ib0"', "", "give either"),
+        ('"24G"', '"24"', "with its unit"),
+        ('"2-00:00:00"', '"two days"', "write walltime as"),
+        ("partition", "partiton", "Did you mean 'partition'"),
+        ('memory = "24G"', "", "memory: Field required"),
+    ],
+)
+def test_a_faulty_cluster_file_is_refused(tmp_path, capsys, old, new, message):
+    assert dry_run(tmp_path, CLUSTER.replace(old, new)) == 2
+    assert message in capsys.readouterr().err
+
+
+def stand_in(folder, monkeypatch, **programs):
+    for name, body in programs.items():
+        (folder / name).write_text(f"#!/bin/sh\n{body}\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+
+def test_slurms_refusal_is_passed_on(tmp_path, monkeypatch):
+    stand_in(tmp_path, monkeypatch, sbatch="echo invalid partition >&2; exit 1")
+    with pytest.raises(UserError, match="invalid partition"), slurm_pool(ON_LOOPBACK, 1, tmp_path):
+        pass
+
+
+def test_a_job_that_ends_is_replaced_and_none_is_left(tmp_path, monkeypatch):
+    """The stand-in runs the job's worker here, held to loopback. A job's id is its process's."""
+    jobs = tmp_path / "jobs"
+    sbatch = f"""[ "$1" = --test-only ] && exit 0
+        worker="$(grep dask_worker "$1") --host 127.0.0.1 --no-nanny"
+        sh -c "exec $worker" >>{tmp_path}/workers.log 2>&1 &
+        echo $! | tee -a {jobs}"""
+    stand_in(tmp_path, monkeypatch, sbatch=sbatch, scancel='kill "$1"')
+    (tmp_path / "sweep.json").touch()
+    commands = [Command("good", ["--version"]), Command("bad", ["trian"])]
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "100ms"}),
+        slurm_pool(ON_LOOPBACK, 1, tmp_path) as pool,
+    ):
+        ended = dispatch(commands, pool, Place(tmp_path, tmp_path, 1))
+        assert next(ended) == ("good", None)
+        psutil.Process(int(jobs.read_text())).kill()
+        ((name, failure),) = ended
+        second = psutil.Process(int(jobs.read_text().split()[1]))
+        pool.want(0)
+        wait_for(lambda: not alive([second]), "the idle job to be given back")
+    assert name == "bad" and failure.startswith("Unknown command 'trian'")
+    assert "--device cuda" in (tmp_path / "logs/good.log").read_text()

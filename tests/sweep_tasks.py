@@ -1,0 +1,63 @@
+"""Toy tasks that stall or break, and a look at the processes that a sweep leaves."""
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import gymnasium as gym
+import psutil
+import toy
+
+STALLING, BROKEN = "sweep_tasks:Stalling-v0", "sweep_tasks:Broken-v0"
+
+
+class Stalling(toy.Toy):
+    """With $STALL set, the first run to have an RL snapshot links its id there and hangs."""
+
+    def step(self, action):
+        if "STALL" in os.environ and "--out" in sys.argv:
+            run = Path(sys.argv[sys.argv.index("--out") + 1])
+            if (run / "rl" / "snapshot.safetensors").exists():
+                with suppress(FileExistsError):
+                    Path(os.environ["STALL"]).symlink_to(str(os.getpid()))
+                    time.sleep(900)
+        return super().step(action)
+
+
+class Broken(toy.Toy):
+    def step(self, action):
+        raise ZeroDivisionError("the gearbox fell off")
+
+
+gym.register("Stalling-v0", Stalling, max_episode_steps=toy.STEPS)
+gym.register("Broken-v0", Broken, max_episode_steps=toy.STEPS)
+
+
+def wait_for(condition, what, seconds=400):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.1)
+    return found
+
+
+def stalled(marker, sweep_has_ended):
+    wait_for(lambda: marker.is_symlink() or sweep_has_ended(), "a run to stall")
+    return psutil.Process(int(marker.readlink().name))
+
+
+def alive(processes):
+    living = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                living.append(process)
+    return living
+
+
+def marked(marker):
+    """Every process that was started with this $STALL, whoever its parent is now."""
+    everyone = psutil.process_iter(["environ"])
+    return alive(p for p in everyone if (p.info["environ"] or {}).get("STALL") == str(marker))
