@@ -77,8 +77,14 @@ def _picture(number: int) -> Frames:
 def _shade(canvas: np.ndarray, rng: np.random.Generator) -> Frames:
     """Uneven light, texture at two scales, and a little blur."""
     picture = canvas.astype(np.float32)
-    for cells, strength in ((4, 0.3), (24, 0.12), (SIDE // 2, 0.12)):
+    for cells, strength in ((4, 0.3), (24, 0.2), (SIDE // 2, 0.2)):
         noise = rng.standard_normal((cells, cells), np.float32) * strength * rng.random() ** 2
         picture *= 1 + cv2.resize(noise, (SIDE, SIDE), interpolation=cv2.INTER_CUBIC)[..., None]
+    # Patches of fine, strong grain, like foliage or print.
+    patches = cv2.resize(rng.standard_normal((5, 5), np.float32), (SIDE, SIDE)) > rng.uniform(0, 2)
+    grain = rng.standard_normal(
+        (int(rng.integers(20, 100)), int(rng.integers(20, 100))), np.float32
+    )
+    picture *= 1 + (0.5 * patches * cv2.resize(grain, (SIDE, SIDE)))[..., None]
     blurred = cv2.GaussianBlur(picture, (0, 0), 0.2 + rng.random() ** 3)
     return blurred.clip(0, 255).astype(np.uint8)

@@ -12,6 +12,8 @@ from tstm.tensors.swap import SwapSettings
 
 CENTRE_UNIT = 10.0
 """Pixels in one unit of a glimpse's centre coordinates."""
+THICKNESS = 2.5
+"""Pixels over which `focus` judges how thick the mask is."""
 
 
 class GlimpseSettings(Settings):
@@ -21,6 +23,9 @@ class GlimpseSettings(Settings):
     """Pixels of the frame along each side; none: wide enough for the student's masks."""
     blur: float = Field(0.5, gt=0, le=4)
     """Width of the Gaussian under each sample, in sample spacings."""
+    focus: float = Field(0.0, ge=0, le=8)
+    """0 centres on the mask's centroid. More pulls the centre to its thickest part, which thin
+    limbs and stray specks move less."""
     colour: bool = True
     """Off: one channel of shading, relative to the agent's mean brightness."""
 
@@ -77,6 +82,7 @@ class Glimpse(nn.Module):
     stored_as = torch.float16
     pixels: Tensor
     offsets: Tensor
+    smoothing: Tensor
 
     def __init__(self, size: int, settings: GlimpseSettings) -> None:
         super().__init__()
@@ -86,6 +92,9 @@ class Glimpse(nn.Module):
         offsets = ((torch.arange(settings.side) + 0.5) / settings.side - 0.5) * self.span
         self.register_buffer("pixels", torch.arange(size) - (size - 1) / 2, persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
+        self.focus = settings.focus
+        smoothing = _gaussian(self.pixels[:, None] - self.pixels, THICKNESS)
+        self.register_buffer("smoothing", smoothing, persistent=False)
 
     def forward(self, frames: Tensor, masks: Tensor) -> Tensor:
         """Frames [B, k, 3, H, W] and masks [B, k, H, W] to views [B, k, *shape]."""
@@ -98,9 +107,7 @@ class Glimpse(nn.Module):
             masked = masked * (2 * area / (masked.sum((3, 4), keepdim=True) + 1))
         centre = self._centre(masks)
         distance = centre[..., None, None] + self.offsets[:, None] - self.pixels
-        # The clamp keeps the far weights out of the denormal range, where CPUs crawl.
-        weights = (-0.5 * (distance / self.sigma).square().clamp(max=40)).exp()
-        weights = weights / (self.sigma * (2 * torch.pi) ** 0.5)
+        weights = _gaussian(distance, self.sigma)
         samples = weights[:, :, :1] @ masked @ weights[:, :, 1:].transpose(-1, -2)
         return torch.cat([samples.flatten(2), centre / CENTRE_UNIT], 2)
 
@@ -111,6 +118,8 @@ class Glimpse(nn.Module):
 
     def _centre(self, masks: Tensor) -> Tensor:
         """(row, column) of the mask's centroid, taken again without the specks far from it."""
+        if self.focus:
+            masks = masks * (1e-3 + 4 * self.smoothing @ masks @ self.smoothing) ** self.focus
         centre = self._centroid(masks)
         reach = ((centre[..., None] - self.pixels).abs() / self.span).clamp(max=1)
         near = (4 - 6 * reach).clamp(1e-3, 1)
@@ -119,6 +128,13 @@ class Glimpse(nn.Module):
     def _centroid(self, masks: Tensor) -> Tensor:
         profiles = torch.stack([masks.sum(3), masks.sum(2)], 2)
         return (profiles * self.pixels).sum(3) / (profiles.sum(3) + 1e-3)
+
+
+def _gaussian(distance: Tensor, sigma: float) -> Tensor:
+    # The clamp keeps the far weights out of the denormal range, where CPUs crawl.
+    return (-0.5 * (distance / sigma).square().clamp(max=40)).exp() / (
+        sigma * (2 * torch.pi) ** 0.5
+    )
 
 
 def fitting_span(masks: Masks) -> float:

@@ -82,8 +82,9 @@ class Lesson:
         parameters, overlaid = list(network.parameters()), rng.random() < 0.5
 
         def gradients(part: np.ndarray, seed: int) -> tuple[Tensor, ...]:
-            batch = self.training.batch(part, self.device)
-            batch = self.augment(batch, overlaid, Randomness(int(seed), self.device))
+            random = Randomness(int(seed), self.device)
+            still = random.numpy.random(len(part)) < self.settings.still
+            batch = self.augment(self.training.batch(part, self.device, still), overlaid, random)
             loss = self.loss(network(batch.frames), batch, teacher) * len(part) / len(numbers)
             return torch.autograd.grad(loss, parameters)
 

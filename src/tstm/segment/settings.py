@@ -63,6 +63,8 @@ class SegmenterSettings(Settings):
     overlay: Literal["flicker", "static"] = "flicker"
     """flicker rotates the picture's colour channels from frame to frame."""
     swap: SwapSettings = SwapSettings()
+    still: float = Field(0.0, ge=0, le=1)
+    """Share of training windows that repeat one frame, so that an agent at rest is found too."""
     validation_share: float = Field(0.2, gt=0, lt=1)
     """Share of the clips that is held out."""
     validation_windows: int | None = Field(None, ge=1)

@@ -42,8 +42,13 @@ class WindowSet:
     def __len__(self) -> int:
         return len(self.windows)
 
-    def batch(self, numbers: np.ndarray, device: torch.device) -> LabelledWindows:
+    def batch(
+        self, numbers: np.ndarray, device: torch.device, still: np.ndarray | None = None
+    ) -> LabelledWindows:
+        """Where `still` is true, a window repeats its newest frame."""
         rows = self.windows[numbers]
+        if still is not None:
+            rows = np.where(still[:, None], rows[:, -1:], rows)
         frames = to_channels_first(torch.from_numpy(self.frames[rows]).to(device))
         labels = torch.from_numpy(self.masks[rows]).to(device).float()
         known = None if self.void is None else torch.from_numpy(~self.void[rows]).to(device).float()
