@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from tstm.core.settings import Settings
 from tstm.rl.small_trunks import CompactTrunk, GlimpseTrunk
 from tstm.rl.trunk import ConvTrunk, Trunk
+from tstm.tensors.native.library import runs_natively
+from tstm.tensors.native.stack import ROWS, conv_stack
 
 Width = Annotated[int, Field(ge=1, le=16_384)]
 
@@ -51,7 +53,20 @@ class PaperTrunk(ConvTrunk):
         super().__init__(frames * channels, side, [(32, 3, 2)] + 10 * [(32, 3, 1)])
 
     def forward(self, views: Tensor) -> Tensor:
-        return self.convolve(views.flatten(1, 2) / 255)
+        pictures = views.flatten(1, 2)
+        parameters = [part for conv in self.convs for part in conv.parameters(recurse=False)]
+        if torch.compiler.is_compiling() or not pictures.is_cpu:
+            return self.convolve(pictures / 255)
+        if not runs_natively(pictures, parameters[0]) or self._on_the_kink():
+            parts = pictures.split(ROWS * torch.get_num_threads())
+            return torch.cat([self.convolve(part / 255) for part in parts])
+        parameters[0] = parameters[0] / 255  # the same product, without a pass over the pictures
+        return conv_stack(pictures, parameters).permute(0, 2, 3, 1).flatten(1)
+
+    def _on_the_kink(self) -> bool:
+        """Before the first step the biases are zero, so a masked background reaches each ReLU as
+        exactly zero. Winograd's rounding would tip it either way, and change the gradient."""
+        return torch.is_grad_enabled() and not self.get_parameter("convs.1.bias").any()
 
 
 def build_trunk(settings: NetworkSettings, shape: tuple[int, ...]) -> Trunk:

@@ -3,13 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from tstm.tensors.native.layers import dense_lstm, infers_natively, separable_lstm
+
 
 class ConvLstm(nn.Module):
     """One ConvLSTM layer without peepholes. Its state starts at zero for every window."""
 
     def __init__(self, width: int, gate: str) -> None:
         super().__init__()
-        self.gates: nn.Module
+        self.gates: nn.Conv2d | nn.Sequential
         if gate == "dense":
             self.gates = nn.Conv2d(2 * width, 4 * width, 3, padding=1)
         else:
@@ -20,6 +22,10 @@ class ConvLstm(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         """One [B, C, H, W] a frame, oldest first, to the hidden state after each."""
+        if infers_natively(inputs[0], next(self.parameters()), inputs[0].shape[1]):
+            if isinstance(self.gates, nn.Conv2d):
+                return dense_lstm(inputs, self.gates)
+            return separable_lstm(inputs, *self.gates)
         hidden = cell = torch.zeros_like(inputs[0])
         outputs = []
         for features in inputs:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.settings import NetworkSettings
+from tstm.tensors.native.layers import Finish, infers_natively, layer, rgb_layer
 
 
 class PaperNetwork(SegmenterNetwork):
@@ -20,11 +21,32 @@ class PaperNetwork(SegmenterNetwork):
         self.up2 = nn.Conv2d(middle, fine, 3, padding=1)
         self.head = nn.Conv2d(fine, 1, 1)
 
+    def features(self, windows: Tensor) -> list[Tensor]:
+        native = infers_natively(windows, self.head.weight, *self.settings.channels)
+        if not (native and windows.shape[-1] == self.size):
+            return super().features(windows)
+        features = rgb_layer(self.down1, windows.transpose(0, 1).flatten(0, 1))
+        return [layer(self.down3, layer(self.down2, features, Finish.POOL), Finish.RELU)]
+
     def encode(self, frames: Tensor) -> list[Tensor]:
         features = F.max_pool2d(self.down1(frames), 2).relu()  # pooling commutes with ReLU
         features = F.max_pool2d(self.down2(features), 2).relu()
-        return [self.down3(features).relu()]
+        return [self.down3(features).relu_()]
 
     def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
-        features = self.up1(F.interpolate(hidden, scale_factor=2)).relu()
-        return self.head(self.up2(F.interpolate(features, scale_factor=2)).relu())
+        if infers_natively(hidden, self.head.weight, *self.settings.channels):
+            features = layer(self.up1, hidden, Finish.RELU, doubled=True)
+            return layer(self.up2, features, Finish.HEAD, doubled=True, head=self.head)
+        features = double_and_convolve(self.up1, hidden).relu_()
+        return self.head(double_and_convolve(self.up2, features).relu_())
+
+
+def double_and_convolve(conv: nn.Conv2d, features: Tensor) -> Tensor:
+    """`conv` after a nearest-neighbour doubling, in 4/9 of the products.
+
+    Neighbouring taps then read the same pixel, so their sums form a 4x4 kernel at the low size.
+    """
+    taps = F.pad(conv.weight.flip(2, 3), (1, 1, 1, 1))
+    taps = taps[:, :, 1:] + taps[:, :, :-1]
+    taps = taps[..., 1:] + taps[..., :-1]
+    return F.conv_transpose2d(features, taps.transpose(0, 1), conv.bias, stride=2, padding=1)

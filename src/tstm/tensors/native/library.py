@@ -1,0 +1,93 @@
+"""Compile the C files beside this one for this processor, once, and call them."""
+
+import ctypes
+import hashlib
+import os
+import platform
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import platformdirs
+import torch
+from torch import Tensor
+
+from tstm.core.console import log
+
+SOURCES = Path(__file__).parent
+FLAGS = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
+FLAGS += ["-fno-tree-ter"]  # otherwise gcc reorders the products' loads and runs out of registers
+
+
+def runs_natively(*tensors: Tensor) -> bool:
+    """Whether the kernels can take these tensors: plain fp32 on the CPU, and not being traced."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
+        return False
+    plain = (Tensor, torch.nn.Parameter)
+    suitable = all(type(t) in plain and t.is_cpu and t.dtype == torch.float32 for t in tensors)
+    return suitable and library() is not None
+
+
+def call(name: str, *arguments: Tensor | int | None) -> int:
+    """Run a kernel. Tensors go as bare addresses, so the caller answers for shape and layout."""
+    words = (a.data_ptr() if isinstance(a, Tensor) else a for a in arguments)
+    return getattr(library(), name)(*map(ctypes.c_void_p, words))
+
+
+def library() -> ctypes.CDLL | None:
+    """None if the kernels cannot be built here, or `TSTM_NATIVE=0` turns them off."""
+    if sys.platform != "linux" or os.environ.get("TSTM_NATIVE") == "0":
+        return None
+    return _load(os.environ.get("TSTM_CC", "gcc"))
+
+
+@cache
+def _load(compiler: str) -> ctypes.CDLL | None:
+    try:
+        kept = platformdirs.user_cache_path("tstm") / "kernels" / f"{_fingerprint()}.so"
+        with suppress(OSError):  # not built yet, or damaged
+            if kept.with_suffix(".sha256").read_bytes() == _digest(kept):
+                return ctypes.CDLL(str(kept))
+        with tempfile.TemporaryDirectory() as folder:
+            built = Path(folder, kept.name)
+            command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(built)]
+            subprocess.run(command, check=True, capture_output=True, text=True)
+            with suppress(OSError):  # a read-only home: build again next time
+                return ctypes.CDLL(str(_keep(built, kept)))
+            return ctypes.CDLL(str(built))
+    except (OSError, subprocess.CalledProcessError) as error:
+        lines = (getattr(error, "stderr", None) or str(error)).splitlines()
+        cause = next((line for line in lines if "error" in line), lines[0])
+        log.warning(
+            "The fast CPU kernels could not be built with %s (%s), so the paper's networks run "
+            "at under half speed. Install gcc, or set TSTM_NATIVE=0 to silence this.",
+            compiler,
+            cause,
+        )
+        return None
+
+
+def _keep(built: Path, kept: Path) -> Path:
+    """Other processes may be doing the same, or have the old file loaded: rename, never rewrite."""
+    kept.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
+        Path(shutil.copy(built, folder)).replace(kept)
+    kept.with_suffix(".sha256").write_bytes(_digest(built))
+    return kept
+
+
+def _digest(path: Path) -> bytes:
+    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+
+
+def _fingerprint() -> str:
+    """Of the sources and the processor, since the machines of a cluster may share one home."""
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
+    sources = [path.read_text() for path in sorted(SOURCES.glob("*.[ch]"))]
+    parts = [platform.machine(), features, *FLAGS, *sources]
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
