@@ -18,6 +18,7 @@ from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
 from tstm.core.settings import Settings
 from tstm.core.workers import Worker
+from tstm.rl.accelerate import accelerated_update
 from tstm.rl.collect import Collector
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.replay import Replay, Rows
@@ -58,6 +59,7 @@ class Training:
         self.folder, self.learner, self.setup = folder, learner, setup
         self.replay, self.settings = replay, settings
         self.counters = Counters()
+        self._update = accelerated_update(learner, setup)
         self._parts = learner.parts | {"random": setup.random}
         self._snapshot = folder / "snapshot.safetensors"
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
@@ -148,7 +150,7 @@ class Training:
         if done.steps < self.settings.random_steps:
             return
         while done.updates < self.learner.updates_due(done.steps):
-            for name, value in self.learner.update(self.replay).items():
+            for name, value in self._update(self.replay).items():
                 self._sums[name].append(value)
             done.updates += 1
 

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from tstm.core.types import Images
 from tstm.rl.learner import Setup
-from tstm.rl.policy import Perception
+from tstm.rl.policy import CPU_WINDOWS, Perception
 from tstm.rl.replay import Batch, Replay
 from tstm.rl.views import Picture
-from tstm.tensors.augment import crop, overlay, shift, shift_offsets
+from tstm.tensors.augment import crop, overlay, shift_offsets
 from tstm.tensors.randomness import Randomness
 from tstm.tensors.swap import SwapSettings, swap
 
@@ -47,10 +47,21 @@ def paired_views(
             return views
         offsets = shift_offsets(len(batch.frames), pad, random)
         return crop(views, torch.cat([offsets, offsets[:count]]), views.shape[-1])
-    frames = shift(batch.frames, pad, random)
-    masks = perception.masks(frames[:count], perception.window) if kind == "swap" else None
-    augmented = augment_frames(kind, frames[:count], masks, setup.images, setup.swap, random)
-    return torch.cat([perception(frames), perception(augmented)])
+    size = len(batch.frames)
+    views = batch.frames.new_empty(size + count, *perception.shape)
+    clean, second = views[:size], views[size:]
+    offsets = shift_offsets(size, pad, random)
+    step = CPU_WINDOWS if views.is_cpu else size  # each part goes all the way while in cache
+    for start in range(0, size, step):
+        part = slice(start, start + step)
+        frames = crop(batch.frames[part], offsets[part], perception.size)
+        clean[part] = perception(frames)
+        if start < count:
+            frames = frames[: count - start]
+            masks = perception.masks(frames, perception.window) if kind == "swap" else None
+            frames = augment_frames(kind, frames, masks, setup.images, setup.swap, random)
+            second[part] = perception(frames)
+    return views
 
 
 @torch.no_grad()
@@ -60,8 +71,13 @@ def plain_views(perception: Perception, replay: Replay, frames: Tensor, rows: np
         return frames
     if "masks" not in replay.fields:
         return perception(frames)
-    packed = replay.tensor(replay.read("masks", rows))
-    bits = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
-    masks = (packed[..., None] >> bits & 1).flatten(2)[..., : perception.size**2]
-    masks = masks.unflatten(2, (perception.size, perception.size)).float()
+    packed = replay.fetch("masks", rows)
+    masks = _unpack_bits(packed)[..., : perception.size**2].unflatten(2, frames.shape[-2:])
     return perception.view(frames[:, -perception.stack :], masks)
+
+
+def _unpack_bits(packed: Tensor) -> Tensor:
+    if packed.is_cpu:
+        return torch.from_numpy(np.unpackbits(packed.numpy(), axis=-1)).float()
+    places = torch.arange(7, -1, -1, dtype=torch.uint8, device=packed.device)
+    return (packed[..., None] >> places & 1).flatten(-2).float()

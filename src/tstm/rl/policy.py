@@ -37,7 +37,7 @@ class Perception(nn.Module):
         """The share of each pixel that is kept, [B, newest, H, W]; None without a segmenter."""
         if self.segmenter is None:
             return None
-        if windows.device.type != "cpu" or torch.compiler.is_compiling():
+        if torch.compiler.is_compiling() or not windows.is_cpu or len(windows) <= CPU_WINDOWS:
             return self.threshold(self.segmenter(windows, newest))
         parts = windows.split(CPU_WINDOWS)
         return torch.cat([self.threshold(self.segmenter(part, newest)) for part in parts])

@@ -1,5 +1,8 @@
 """One replay buffer for every method: each frame is kept once, and windows are built by index."""
 
+import math
+import os
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +14,7 @@ from torch import Tensor
 
 from tstm.core.settings import Settings
 from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
+from tstm.tensors.device import has_room, upload
 from tstm.tensors.randomness import Randomness
 
 Rows = dict[str, np.ndarray]
@@ -18,11 +22,15 @@ Rows = dict[str, np.ndarray]
 `terminated` belong to the step that led to the frame. `frames` holds the raw frame or its view;
 `second` (an augmented view) and `masks` (the window's masks, as bits) are optional."""
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
+PICTURES = ("frames", "second", "masks")
+"""The large fields, which may live on disk or on the GPU."""
 
 
 class ReplaySettings(Settings):
     capacity: int = Field(500_000, ge=100, le=100_000_000)
     """Agent steps kept. A shorter run takes only the memory that it needs."""
+    on_disk: bool = False
+    """Keep the frames in a file in the run's folder, and in memory only what there is room for."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +58,25 @@ def row_bytes(layout: Layout) -> int:
 
 
 class Replay:
-    """A ring of rows. Rows are numbered from the run's start, and row r lies in slot r % size."""
+    """A ring of rows. Rows are numbered from the run's start, and row r lies in slot r % size.
 
-    def __init__(self, layout: Layout, size: int, stack: int, device: torch.device) -> None:
+    With `disk`, the pictures are mapped from files in that folder. A GPU with room holds a copy of
+    them, so that only row numbers travel to it.
+    """
+
+    def __init__(
+        self, layout: Layout, size: int, stack: int, device: torch.device, disk: Path | None = None
+    ) -> None:
         self.size, self.stack, self.device = size, stack, device
-        self.fields = {n: np.zeros((size, *shape), dtype) for n, (shape, dtype) in layout.items()}
+        self.fields = {
+            name: _allocate((size, *shape), dtype, disk if name in PICTURES else None)
+            for name, (shape, dtype) in layout.items()
+        }
+        self._on_device: dict[str, Tensor] = {}
+        if has_room(device, size * row_bytes(layout)):
+            for name in self.fields.keys() & PICTURES:
+                like = torch.from_numpy(self.fields[name])
+                self._on_device[name] = torch.zeros_like(like, device=device)
         self.count = 0
         self.largest_reward = 0.0
         self._files: list[tuple[int, int]] = []
@@ -100,13 +122,19 @@ class Replay:
     def windows(self, rows: np.ndarray, field: str = "frames") -> Tensor:
         """Float [B, stack, ...] ending at `rows`. An episode's first frame fills earlier slots."""
         back = np.minimum(np.arange(self.stack - 1, -1, -1), self.read("age", rows)[:, None])
-        return self.tensor(self.read(field, rows[:, None] - back)).float()
+        return self.fetch(field, rows[:, None] - back).float()
+
+    def fetch(self, field: str, rows: np.ndarray) -> Tensor:
+        """`read`, as a tensor on the device."""
+        if field in self._on_device:
+            return self._on_device[field][self.tensor(rows % self.size)]
+        return self.tensor(self.read(field, rows))
 
     def read(self, field: str, rows: np.ndarray) -> np.ndarray:
         return self.fields[field].take(rows % self.size, axis=0)
 
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return upload(array, self.device)
 
     @property
     def oldest(self) -> int:
@@ -142,6 +170,19 @@ class Replay:
         slots = (first + np.arange(len(rows["age"]))) % self.size
         for name, field in self.fields.items():
             field[slots] = rows[name]
+        for name, copy in self._on_device.items():
+            copy[self.tensor(slots)] = self.tensor(self.fields[name][slots])
+
+
+def _allocate(shape: tuple[int, ...], dtype: np.dtype, disk: Path | None) -> np.ndarray:
+    if disk is None:
+        return np.zeros(shape, dtype)
+    disk.mkdir(parents=True, exist_ok=True)
+    # The file has no name, so it goes with the process however that ends. Snapshots are apart.
+    with tempfile.TemporaryFile(dir=disk) as file:
+        if hasattr(os, "posix_fallocate"):  # a full disk is then an error now, not a crash later
+            os.posix_fallocate(file.fileno(), 0, math.prod(shape) * dtype.itemsize)
+        return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
 
 
 def _file(folder: Path, start: int, stop: int) -> Path:

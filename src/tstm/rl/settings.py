@@ -46,3 +46,9 @@ class SacSettings(Settings):
     """Divide rewards by the action repeat, or by the largest reward seen if that is more."""
     prediction_weight: float = Field(0.0, ge=0, le=1000)
     """Weight of predicting the later features and the reward from features and actions."""
+    autocast: bool = False
+    """Run the trunk and the segmenter in bfloat16 during updates. For CUDA; changes results."""
+    compile: bool = False
+    """Run them through torch.compile during updates. For CUDA; changes rounding."""
+    cuda_graphs: bool = False
+    """Compile them, and on CUDA replay their kernels as graphs."""

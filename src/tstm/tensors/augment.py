@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from tstm.core.types import Images
+from tstm.tensors.device import upload
 from tstm.tensors.randomness import Randomness
 
 
@@ -14,8 +15,7 @@ def to_channels_first(frames: Tensor) -> Tensor:
 
 def draw_images(images: Images, count: int, side: int, random: Randomness) -> Tensor:
     """Random pictures, float [count, 3, side, side]."""
-    drawn = torch.from_numpy(images.draw(random.numpy, count, side))
-    return to_channels_first(drawn.to(random.device, non_blocking=random.device.type == "cuda"))
+    return to_channels_first(upload(images.draw(random.numpy, count, side), random.device))
 
 
 def crop(windows: Tensor, corners: Tensor, side: int) -> Tensor:

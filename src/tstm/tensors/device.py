@@ -5,9 +5,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
 import torch
 
 from tstm.core.errors import UserError, choose
+
+WORKING_MEMORY = 6 << 30
+"""Bytes of a GPU that are left for the networks and their activations."""
 
 
 def pick_device(name: str = "auto") -> torch.device:
@@ -23,6 +27,22 @@ def pick_device(name: str = "auto") -> torch.device:
             f"{kind} device(s). Use --device auto, or install a torch built for that device."
         )
     return torch.device(kind, int(index)) if index and kind == "cuda" else torch.device(kind)
+
+
+def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """An array on the device. CUDA copies pinned memory without waiting for its queue to drain."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+def has_room(device: torch.device, size: int) -> bool:
+    """Whether a device with memory of its own can hold `size` more bytes and still compute."""
+    if device.type != "cuda":
+        return device.type == "meta"
+    free, _ = torch.cuda.mem_get_info(device)
+    return size <= free - WORKING_MEMORY
 
 
 @contextmanager
@@ -42,5 +62,5 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_threshold = -1, -3
         with suppress(OSError, AttributeError):  # another C library
             libc = ctypes.CDLL(None)
-            libc.mallopt(trim_threshold, 256 << 20)
+            libc.mallopt(trim_threshold, 1 << 30)
             libc.mallopt(mmap_threshold, 32 << 20)

@@ -55,7 +55,8 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
     stack = setup.perception.stack if recipe.view.once else recipe.window
     on_policy = {"random_steps": 0, "overlap": False} if needs.rollout else {}
     loop = recipe.loop.model_copy(update=on_policy)
-    training = Training(folder, learner, setup, Replay(layout, rows, stack, job.device), loop)
+    replay = Replay(layout, rows, stack, job.device, folder if recipe.replay.on_disk else None)
+    training = Training(folder, learner, setup, replay, loop)
     make_env = partial(job.task.make, "train", recipe.env, training=True)
 
     def run(until: int) -> None:
