@@ -22,7 +22,7 @@ _TOLERANCE = 1e-3
 def export(run: str | Path, out: str | Path, *, cache: bool = True) -> dict[str, Any]:
     """Write segmenter, encoder, actor and action scaling to `out`. Returns what the file states.
 
-    With `cache`, a policy with a segmenter has a second input that saves it a third of its time.
+    With `cache`, a policy with a segmenter has a second input that saves it time.
     """
     path = Path(out).expanduser()
     if not is_exported(path):
