@@ -31,6 +31,12 @@ class Broken(toy.Toy):
         raise ZeroDivisionError("the gearbox fell off")
 
 
+class Maskless(toy.Toy):
+    def look(self):
+        return super().look()[0], {}
+
+
+gym.register("Maskless-v0", Maskless, max_episode_steps=toy.STEPS)
 gym.register("Stalling-v0", Stalling, max_episode_steps=toy.STEPS)
 gym.register("Broken-v0", Broken, max_episode_steps=toy.STEPS)
 

@@ -113,6 +113,11 @@ def test_only_runs_that_agree_on_stage_1_share_a_segmenter():
             assert theirs.seed == run.recipe.seed
 
 
+def test_a_task_without_masks_gets_the_labels_that_train_would_choose():
+    plan = plan_of("supervision", tasks=["sweep_tasks:Maskless-v0", toy.TASK], seeds=["0"])
+    assert [run.recipe.labels.source for run in plan.runs] == ["motion", "simulator"] * 2
+
+
 def test_the_command_line_narrows_a_sweep_and_equal_runs_share_a_folder():
     task = {"tasks": ["Cartpole-Swingup"], "seeds": ["0,1"]}
     window = plan_of("window", {"window": "1,5", "steps": "50"}, **task)

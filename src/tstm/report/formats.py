@@ -52,7 +52,7 @@ def latex(tables: list[Table], warnings: list[str]) -> str:
     def number(text: str) -> str:
         return text.replace("-", "$-$").replace("±", r"$\pm$")
 
-    lines = [r"% Needs \usepackage{booktabs}."]
+    lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     lines += [f"% Warning: {_one_line(warning)}" for warning in warnings]
     for table in tables:
         rows = [[_latex(name) for name in ("method", *table.columns)]]
@@ -61,11 +61,12 @@ def latex(tables: list[Table], warnings: list[str]) -> str:
         lines += [
             "",
             r"\begin{table*}",
-            r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+            r"\centering\small\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{_latex(f'{table.title}. {caption(table)}')}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
             *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table*}",
         ]
     return "\n".join(lines) + "\n"

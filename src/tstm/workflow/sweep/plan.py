@@ -5,8 +5,10 @@ import json
 import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from logging import LogRecord
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from tstm.media.backgrounds import BackgroundFolder
 from tstm.methods.table import METHODS, method_name
 from tstm.workflow import recipe as recipes
 from tstm.workflow.job import refuse_other_settings
+from tstm.workflow.label_default import resolve_for
 from tstm.workflow.settings import Recipe
 from tstm.workflow.sweep.grid import MOST_RUNS, Flags, Sweep, as_flag
 
@@ -112,7 +115,8 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
         raise UserError(f"That is {count} runs, and a sweep holds up to {MOST_RUNS}. Split it.")
     if (out.exists() and not out.is_dir()) or (out / "run.json").exists():
         raise UserError(f"{out} is a file or a single run. Choose another --out.")
-    rows = _with_segmenters(sweep, list(_rows(sweep, data)))
+    with _each_message_once():
+        rows = _with_segmenters(sweep, list(_rows(sweep, data)))
     folders: dict[str, Row] = {}
     for row in rows:
         if (other := folders.setdefault(row.folder.casefold(), row)) is not row:
@@ -134,27 +138,39 @@ def stage_1_settings(recipe: Recipe) -> dict[str, Any]:
     return flatten(recipe.model_dump(mode="json", exclude={"seed", *AFTER_STAGE_1}))
 
 
+@contextmanager
+def _each_message_once() -> Iterator[None]:
+    said: dict[str, LogRecord] = {}
+
+    def is_new(record: LogRecord) -> bool:
+        return said.setdefault(record.getMessage(), record) is record
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
+
+
 def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
     tasks = list({task.name: task for task in map(find_task, sweep.tasks)}.values())
     scenes = {task.name: _scenes(task, data) for task in tasks}
-    resolve = cache(lambda task, *flags: recipes.resolve_recipe(task, sweep.recipe, dict(flags)))
-    seen, skipped = set(), set()
+    resolve = cache(lambda task, *flags: resolve_for(task, sweep.recipe, dict(flags)))
+    seen = set()
     for method in sweep.methods:
         for variant, changes in sweep.rows():
             plain = {"method": method_name(changes.get("method", method))} | sweep.settings
             flags = plain | changes | {"method": plain["method"]}
-            usual = [resolve(task.name, *plain.items()) for task in tasks]
+            usual = [resolve(task, *plain.items()) for task in tasks]
             try:
-                resolved = [resolve(task.name, *flags.items()) for task in tasks]
+                resolved = [resolve(task, *flags.items()) for task in tasks]
             except UserError as error:
                 raise UserError(f"In '{variant}': {error}") from None
             if (labels := resolved[0].labels.folder) and not labels.is_dir():
                 lack = f"needs the mask data set {labels}, which is not there"
                 if not any(f"{variant} ".startswith(f"{name} ") for name in sweep.optional):
                     raise UserError(f"The sweep {lack}. Correct the path, or put it there.")
-                if labels not in skipped:
-                    log.warning("Skipping '%s': it %s.", variant, lack)
-                skipped.add(labels)
+                log.warning("Skipping '%s': it %s.", variant, lack)
                 continue
             stored = [recipe.stored() for recipe in resolved]
             if (identity := json.dumps(stored)) in seen:
@@ -181,6 +197,7 @@ def _with_segmenters(sweep: Sweep, rows: list[Row]) -> list[Row]:
         wanted = stage_1_settings(row.recipe)
         key = _digest([row.task.name, wanted, pictures(row.recipe.backgrounds)])
         flags = {n: as_flag(v) for n, v in wanted.items() if v != usual(row.task.name)[n]}
+        flags["labels.source"] = wanted["labels.source"]  # its default depends on the task
         needed = row.recipe.needs.segmenter
         return replace(row, segmenter_flags=flags, segmenter_key=key) if needed else row
 

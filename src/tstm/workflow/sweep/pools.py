@@ -51,6 +51,7 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
                 n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=0,
+                preload=[f"{__package__}.task"],
                 resources={"GPU": 1} if device == "cuda" else {},
                 silence_logs=logging.CRITICAL,
             ) as cluster,

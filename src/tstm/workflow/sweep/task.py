@@ -42,6 +42,11 @@ class Place:
         return self.out / "logs" / f"{name}.log"
 
 
+def dask_setup(worker: object) -> None:
+    """Dask calls this in each local worker. Ctrl-C is for the sweep's own process to handle."""
+    signal.signal(signal.SIGINT, lambda *_: None)
+
+
 def run_command(place: Place, name: str, words: list[str]) -> Outcome:
     worker = get_worker()
     key = worker.get_current_task()
