@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+from collections.abc import Callable
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -87,7 +88,7 @@ def method_figures(
             frame, _, terminated, truncated, _ = env.step(policy.act(window[None])[0])
             window = slide_window(window, env.reset()[0] if terminated or truncated else frame)
 
-        work = [
+        work: list[tuple[Callable[[], object], int]] = [
             (update, 1 if rollout else 2),
             (partial(collector.collect, 1, 0), STEPS),
             (play, STEPS),

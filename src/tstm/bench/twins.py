@@ -105,7 +105,7 @@ def _stand_in_student(recipe: Recipe, clip: Clip) -> SegmenterNetwork:
     student.eval().requires_grad_(False)
     for weight in student.parameters():
         if weight.dim() == 4:
-            weight *= 6**0.5  # He's scale, at which the picture reaches the logits
+            weight.mul_(6**0.5)  # He's scale, at which the picture reaches the logits
     logits = student(to_channels_first(torch.from_numpy(clip.frames[None, : recipe.window])))
     student.get_parameter("head.bias").sub_(logits.median())
     return student

@@ -47,7 +47,7 @@ def accelerated_update(
         if graphs:
             torch.compiler.cudagraph_mark_step_begin()
         for module, forward in forwards.items():
-            module.forward = forward
+            module.forward = forward  # type: ignore[method-assign]
         try:
             return learner.update(replay)
         finally:

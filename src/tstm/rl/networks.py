@@ -54,7 +54,7 @@ class PaperTrunk(ConvTrunk):
 
     def forward(self, views: Tensor) -> Tensor:
         pictures = views.flatten(1, 2)
-        parameters = [part for conv in self.convs for part in conv.parameters(recurse=False)]
+        parameters: list[Tensor] = [p for conv in self.convs for p in conv.parameters(False)]
         if torch.compiler.is_compiling() or not pictures.is_cpu:
             return self.convolve(pictures / 255)
         if not runs_natively(pictures, parameters[0]) or self._on_the_kink():

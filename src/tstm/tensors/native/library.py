@@ -63,8 +63,8 @@ def _load(compiler: str) -> ctypes.CDLL | None:
         lines = (getattr(error, "stderr", None) or str(error)).splitlines()
         cause = next((line for line in lines if "error" in line), lines[0])
         log.warning(
-            "The fast CPU kernels could not be built with %s (%s), so the paper's networks run "
-            "at under half speed. Install gcc, or set TSTM_NATIVE=0 to silence this.",
+            "The fast CPU kernels could not be built with %s (%s), so PyTorch's slower operators "
+            "stand in. Install gcc, or set TSTM_NATIVE=0 to silence this.",
             compiler,
             cause,
         )

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.nn.grad import conv2d_input
 
 from tstm.tensors.native.layers import (
     LAST,
@@ -85,7 +86,7 @@ class _Stack(torch.autograd.Function):
                 after = before
             call("stem_backward", pictures, after, stem_sums, *pictures.shape, threads)
             if ctx.needs_input_grad[0]:
-                inputs.append(torch.nn.grad.conv2d_input(pictures.shape, first, after, stride=2))
+                inputs.append(conv2d_input(pictures.shape, first, after, stride=2))
 
         stem, layers, g = stem_sums.sum(0), sums.sum(1), gradient.new_tensor(G) / 24
         points = layers[:, :-WIDTH].unflatten(1, (6, 6, WIDTH, WIDTH))
