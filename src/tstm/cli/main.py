@@ -4,6 +4,7 @@ import argparse
 import errno
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 from importlib import metadata
@@ -25,6 +26,8 @@ COMMANDS = {
     "data": "Fetch the benchmark's videos, or say how your own data is read.",
     "doctor": "Check rendering, device, memory and data.",
 }
+_RESUMING = ("train", "segmenter", "sweep")
+_LESS_MEMORY = "lower --sac.batch, --segmenter.teacher.batch or --replay.capacity in a new run"
 
 
 class Parser(argparse.ArgumentParser):
@@ -45,16 +48,28 @@ class _Messages(logging.Handler):
 def main(argv: Sequence[str] | None = None) -> int:
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
+    words = list(sys.argv[1:] if argv is None else argv)
+    resumes = bool(words) and words[0].lower() in _RESUMING
+    again = " The same command again resumes." if resumes else ""
     try:
-        return _run(list(sys.argv[1:] if argv is None else argv))
+        status = _run(words)
+        sys.stdout.flush()
+        return status
     except UserError as error:
         message = str(error)
+    except BrokenPipeError:  # as in `tstm ... | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except OSError as error:
-        message = _explain(error)
-    except MemoryError:
-        message = "Memory ran out. Free some, or lower --sac.batch or --replay.capacity."
+        message = _explain(error, again)
+    except (MemoryError, RuntimeError) as error:
+        if not _is_out_of_memory(error):
+            raise
+        memory = "The GPU's memory" if "CUDA" in str(error) else "Memory"
+        advice = f", or {_LESS_MEMORY}" if resumes else ""
+        message = f"{memory} ran out. Free some and try again{advice}."
     except KeyboardInterrupt:
-        print("\nStopped. The same command again resumes.", file=sys.stderr)
+        print(f"\nStopped.{again}", file=sys.stderr)
         return 130
     finally:
         log.handlers, log.propagate = [], True
@@ -90,11 +105,17 @@ def _spelt(word: str) -> str:
     return flag.lower().replace("_", "-") + equals + value
 
 
-def _explain(error: OSError) -> str:
+def _is_out_of_memory(error: Exception) -> bool:
+    """torch reports it as a RuntimeError."""
+    signs = ("out of memory", "can't allocate memory", "bad_alloc")
+    return isinstance(error, MemoryError) or any(sign in str(error) for sign in signs)
+
+
+def _explain(error: OSError, again: str) -> str:
     place = f" ({error.filename})" if error.filename else ""
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return (
             f"The disk is full{place}: {error.strerror}. What was saved before is whole. "
-            "Free some space, and run the same command again to resume."
+            f"Free some space.{again}"
         )
     return f"{error.strerror or error}{place}. Check the path and its permissions."

@@ -10,14 +10,16 @@ from pathlib import Path
 import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limits = [cores or 1]
-    for group in _control_groups(""):
-        match _numbers(group / "cpu.max"):
-            case [quota, period]:
+    for group in (*_control_groups(""), *_control_groups("cpu")):
+        names = ("cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
+        match [number for name in names for number in _numbers(group / name)]:
+            case [quota, period] if quota > 0:
                 limits.append(math.ceil(quota / period))
     return min(limits)
 
@@ -54,7 +56,7 @@ def format_bytes(count: float) -> str:
 def _control_groups(controller: str) -> list[Path]:
     """This process's control group and all above it. Version 2 has the empty controller name."""
     try:
-        lines = Path("/proc/self/cgroup").read_text().splitlines()
+        lines = MEMBERSHIP.read_text().splitlines()
     except OSError:
         return []
     for _, controllers, name in (line.split(":", 2) for line in lines):

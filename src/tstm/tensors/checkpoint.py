@@ -20,6 +20,7 @@ def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
     tensors: dict[str, Tensor] = {}
     outline = json.dumps(_split(state, "", tensors))
     about = {"format": FORMAT, "outline": outline, "crc32": _checksum(outline, tensors)}
+    about["layout"] = _layout(tensors)
     write_bytes(path, safetensors.torch.save(tensors, {"tstm": json.dumps(about)}))
 
 
@@ -33,15 +34,17 @@ def load_checkpoint(path: Path, fix: str = "Restore it from a copy.") -> dict[st
             check_format(path, about["format"], FORMAT)
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         intact = about["crc32"] == _checksum(about["outline"], tensors)
+        if not intact or about.get("layout") not in (None, _layout(tensors)):
+            raise damaged(path, "its checksum does not match", fix)
+        return _join(json.loads(about["outline"]), tensors)
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise damaged(path, f"not a whole tstm checkpoint: {error}", fix) from error
-    if not intact:
-        raise damaged(path, "its checksum does not match", fix)
-    return _join(json.loads(about["outline"]), tensors)
 
 
 def _split(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     if isinstance(value, Tensor):
+        while name in tensors:  # a key with a `/` in it can spell another tensor's path
+            name += "'"
         # safetensors refuses shared and channels-last storage, so save plain copies.
         tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
         return {"tensor": name}
@@ -68,6 +71,12 @@ def _checksum(outline: str, tensors: dict[str, Tensor]) -> int:
     for name in sorted(tensors):
         crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
     return crc
+
+
+def _layout(tensors: dict[str, Tensor]) -> int:
+    """A checksum of names, types and shapes, which decide how the bytes are read."""
+    described = [(name, str(t.dtype), list(t.shape)) for name, t in sorted(tensors.items())]
+    return zlib.crc32(json.dumps(described).encode())
 
 
 def load_optimiser(optimiser: torch.optim.Optimizer, state: dict[str, Any]) -> None:

@@ -2,17 +2,23 @@
 
 from dataclasses import dataclass
 
+import torch
+
 from tstm.core import resources
 from tstm.core.errors import UserError
 from tstm.core.resources import format_bytes
 from tstm.rl.policy import Perception
 from tstm.rl.replay import row_bytes
+from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import build_segmenter
 from tstm.workflow.job import Job
+from tstm.workflow.policies import build_learner
 from tstm.workflow.rl_stage import replay_plan
 
 WORKER = 600e6
 """Memory of a worker process with torch and a simulator."""
+BYTES_PER_WEIGHT = 24
+"""The weight, its gradient, two moments, and their copies while a snapshot is written."""
 
 
 @dataclass(frozen=True)
@@ -24,15 +30,22 @@ class Budget:
     update: float
     networks: float
     workers: float
+    replay_on_disk: bool = False
+
+    @property
+    def resident_replay(self) -> float:
+        return 0 if self.replay_on_disk else self.replay
 
     @property
     def memory(self) -> float:
         # Labels are held about four times over while they are saved, and RL needs none of them.
-        return max(self.replay + self.update, 4 * self.labels) + self.networks + self.workers
+        rl = self.resident_replay + self.update
+        return max(rl, 4 * self.labels) + self.networks + self.workers
 
     @property
     def disk(self) -> float:
-        return self.replay + 2 * self.labels + 2 * self.networks + 20e6
+        copies = 1 + self.replay_on_disk  # the snapshots', and the one that is sampled
+        return copies * self.replay + 2 * self.labels + 2 * self.networks + 20e6
 
 
 def estimate(job: Job, with_rl: bool = True) -> Budget:
@@ -53,25 +66,46 @@ def estimate(job: Job, with_rl: bool = True) -> Budget:
         replay=with_rl * rows * row_bytes(layout),
         labels=frames * size**2 * 4,
         update=with_rl * on_cpu * recipe.sac.batch * size**2 * (1500 if large else 100),
-        networks=400e6 if large else 10e6,
+        networks=10e6 + (BYTES_PER_WEIGHT * _count_weights(job, segmenter) if with_rl else 0),
         workers=WORKER * (job.threads > 1),
+        replay_on_disk=recipe.replay.on_disk,
     )
+
+
+def _count_weights(job: Job, segmenter: SegmenterNetwork | None) -> int:
+    """Build the learner without storage. Settings that it refuses are so refused before stage 1."""
+    try:
+        with torch.device("meta") as meta:
+            learner, _ = build_learner(job.recipe, job.facts, segmenter, job.images, meta)
+    except (RuntimeError, TypeError):  # a user's method may need real tensors
+        return 0
+    modules = [part for part in learner.parts.values() if isinstance(part, torch.nn.Module)]
+    return sum(weight.numel() for weight in torch.nn.ModuleList(modules).parameters())
 
 
 def check_budget(job: Job, with_rl: bool = True) -> None:
     budget = estimate(job, with_rl)
-    if budget.replay > budget.labels:
-        fix = f"The replay takes {format_bytes(budget.replay)}: lower --replay.capacity"
-    else:
-        fix = f"The labels take {format_bytes(budget.labels)}: lower --labels.episodes"
+    stored = [
+        (budget.replay, "the replay", "--replay.capacity"),
+        (budget.labels, "the labels", "--labels.episodes"),
+        (budget.networks, "the networks", "--networks.hidden"),
+    ]
     if budget.memory > (available := resources.available_memory()):
+        replay = budget.resident_replay, "the replay", "--replay.capacity, or set --replay.on-disk"
+        fix = _largest([replay, *stored[1:], (budget.update, "an update", "--sac.batch")])
         raise UserError(
             f"This run needs about {format_bytes(budget.memory)} of memory, and "
-            f"{format_bytes(available)} is available. {fix}, or --sac.batch."
+            f"{format_bytes(available)} is available. {fix}."
         )
     written = sum(path.stat().st_size for path in job.run.path.rglob("*.safetensors"))
     if budget.disk - written > (free := resources.free_disk(job.run.path)):
         raise UserError(
             f"This run needs about {format_bytes(budget.disk - written)} more on the disk of "
-            f"{job.run.path}, and {format_bytes(free)} is free. {fix}, or choose another --out."
+            f"{job.run.path}, and {format_bytes(free)} is free. {_largest(stored)}, "
+            "or choose another --out."
         )
+
+
+def _largest(parts: list[tuple[float, str, str]]) -> str:
+    size, name, flag = max(parts)
+    return f"The largest part is {name}, with {format_bytes(size)}: lower {flag}"

@@ -67,17 +67,17 @@ class Job:
 
     def claim(self, about: dict[str, Any]) -> None:
         """Write the record of a new run, or check that of an old one. Call it under the lock."""
-        backgrounds = self.images.describe()
+        inputs = {
+            "backgrounds": self.images.describe(),
+            "environment": dataclasses.asdict(self.facts),
+        }
         if not self.run.record_file.exists():
             record = {"task": self.task.name, "method": self.recipe.method, **about}
-            record |= {"settings": self.recipe.stored(), "backgrounds": backgrounds}
-            self.run.create(record | {"environment": dataclasses.asdict(self.facts)})
+            self.run.create(record | {"settings": self.recipe.stored()} | inputs)
             return
         refuse_other_settings(self.run, self.task, self.recipe)
         stored = self.run.record()
-        if changes := differences(
-            stored, stored | {"backgrounds": backgrounds} | {"kind": about["kind"]}
-        ):
+        if changes := differences(stored, stored | inputs | {"kind": about["kind"]}):
             raise _other_run(self.run, changes)
 
     def stage(self, name: str, work: Callable[[Path], dict[str, Any]]) -> dict[str, Any]:

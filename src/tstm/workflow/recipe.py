@@ -1,5 +1,6 @@
 """Resolve a recipe: defaults, then TOML, then flags."""
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from importlib import resources
@@ -13,6 +14,7 @@ from tstm.core.errors import UserError, canonical, choose
 from tstm.core.files import check_format
 from tstm.core.runs import flatten
 from tstm.core.text import read_text
+from tstm.envs.tasks import BENCHMARKS
 from tstm.methods.table import method_name
 from tstm.workflow.settings import Recipe
 
@@ -22,14 +24,20 @@ ALIASES = {"labels": "labels.source"}
 PATHS = ("backgrounds",)
 
 
-def resolve_recipe(task: str, recipe: str | Path, overrides: Mapping[str, Any]) -> Recipe:
-    """`overrides` may be nested, or have dotted names such as `sac.lr`."""
+def resolve_recipe(
+    task: str,
+    recipe: str | Path,
+    overrides: Mapping[str, Any],
+    defaults: Mapping[str, Any] | None = None,
+) -> Recipe:
+    """`overrides` may be nested, or have dotted names such as `sac.lr`. They win over the recipe,
+    which wins over the dotted `defaults`."""
     files = list(_with_bases(str(recipe), ()))
     flags = _checked(dict(overrides), "")
     plain = [_checked(_without_tables(table), origin) for origin, table in files]
     method = next((layer["method"] for layer in (flags, *plain[::-1]) if "method" in layer), "tstm")
     method = method_name(str(method))
-    merged: dict[str, Any] = {}
+    merged = dict(defaults or {})
     for (origin, table), settings in zip(files, plain, strict=True):
         merged |= settings
         for_task = _entry(table, "tasks", task, origin)
@@ -38,6 +46,8 @@ def resolve_recipe(task: str, recipe: str | Path, overrides: Mapping[str, Any]) 
             merged |= _checked(_entry(scope, "methods", method, origin), origin)
     merged |= flags
     for name in PATHS:
+        if merged.get(name) == "":  # an unset shell variable must not mean the working folder
+            raise UserError(f"Setting {name} is empty. Name a folder, or leave it out.")
         if merged.get(name) is not None:
             merged[name] = str(Path(str(merged[name])).expanduser().resolve())
     return validate(_nested(merged))
@@ -50,6 +60,8 @@ def validate(tree: dict[str, Any]) -> Recipe:
         error = invalid.errors()[0]
         name = ".".join(str(part) for part in error["loc"] if isinstance(part, str))
         cause = error["msg"].removeprefix("Value error, ")
+        if error["type"] == "missing" and isinstance(error["loc"][-1], int):
+            cause = "more values are needed"
         if not name:
             raise UserError(f"These settings do not fit together: {cause}.") from None
         cause = cause[0].lower() + cause[1:]
@@ -87,7 +99,7 @@ def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[
     if origin in seen:
         raise UserError(f"{origin} is its own base. Change its `base` line.")
     try:
-        table = {canonical(name): value for name, value in tomllib.loads(text).items()}
+        table = _spelt(tomllib.loads(text), origin)
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
     check_format(Path(origin), table.pop("format", FORMAT), FORMAT)
@@ -95,6 +107,16 @@ def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[
         beside = base if canonical(str(base)) in BUILT_IN else Path(origin).parent / str(base)
         yield from _with_bases(str(beside), (*seen, origin))
     yield origin, table
+
+
+def _spelt(table: dict[str, Any], origin: str) -> dict[str, Any]:
+    """A table under its names' own spelling. Two spellings of one must not hide each other."""
+    spelt: dict[str, Any] = {}
+    for name, value in table.items():
+        if canonical(name) in spelt:
+            raise UserError(f"{origin} sets {canonical(name)} twice. Keep one of them.")
+        spelt[canonical(name)] = value
+    return spelt
 
 
 def _without_tables(table: dict[str, Any]) -> dict[str, Any]:
@@ -106,10 +128,18 @@ def _entry(table: dict[str, Any], group: str, name: str, origin: str) -> dict[st
     entries = table.get(group, {})
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         raise UserError(f"In {origin}, `{group}` must hold tables such as [{group}.{name}].")
-    for entry in entries if group == "methods" else ():
-        method_name(entry)
-    found = next((e for key, e in entries.items() if canonical(key) == canonical(name)), {})
-    return {canonical(key): value for key, value in found.items()}
+    short = name.rpartition(":")[2] if group == "tasks" else name  # an id without its module
+    found: dict[str, Any] = {}
+    for key, entry in entries.items():
+        entry = _spelt(entry, origin)
+        _checked(_without_tables(entry), origin)  # a slip is refused whichever task is run
+        if canonical(key) in (canonical(name), canonical(short)):
+            found |= entry
+        elif group == "methods":
+            method_name(key)
+        elif not re.search(r":|-v\d+$", key):  # not a Gymnasium id
+            choose(key, [*BENCHMARKS, name], f"task in {origin}:")
+    return found
 
 
 def _checked(table: dict[str, Any], origin: str) -> dict[str, Any]:

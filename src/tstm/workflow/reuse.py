@@ -1,10 +1,12 @@
 """Take over another run's stage 1, so that runs can share one segmenter."""
 
+import filecmp
 import shutil
 
 from tstm.core.errors import UserError
 from tstm.core.files import atomic_path
 from tstm.core.runs import RunFolder, differences
+from tstm.tensors.checkpoint import load_checkpoint
 from tstm.workflow.job import Job
 from tstm.workflow.recipe import validate
 from tstm.workflow.settings import Recipe
@@ -29,6 +31,21 @@ def check_reusable(job: Job, source: RunFolder) -> None:
             f"The segmenter in {source.path} does not fit this run: {'; '.join(changes)}. "
             "Give this run the same values, or train another segmenter."
         )
+
+
+def check_copies(job: Job, source: RunFolder) -> None:
+    """What is still to be copied must be whole, and what the run has must be the source's."""
+    for stage in STAGES:
+        finished = job.run.stage_summary(stage) is not None
+        for theirs in (source.path / stage).glob("[!.]*.safetensors"):
+            ours = job.run.path / stage / theirs.name
+            if not finished:
+                load_checkpoint(theirs)
+            elif ours.exists() and not filecmp.cmp(ours, theirs, shallow=False):
+                raise UserError(
+                    f"{job.run.path} began with another segmenter than that in {source.path}. "
+                    "Drop --segmenter to resume it, or choose another --out."
+                )
 
 
 def copy_segmenter(job: Job, source: RunFolder) -> None:

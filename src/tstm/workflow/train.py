@@ -7,11 +7,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 
 from tstm.core.console import log
+from tstm.core.errors import UserError
 from tstm.core.runs import RunFolder
 from tstm.envs.data import data_folder
 from tstm.envs.tasks import find_task
@@ -19,11 +20,13 @@ from tstm.report.curves import write_curve
 from tstm.tensors.device import cpu_threads, keep_freed_memory
 from tstm.workflow.budget import check_budget
 from tstm.workflow.evaluate import evaluate_missing
+from tstm.workflow.from_clips import Footage, is_footage, train_from_footage
 from tstm.workflow.job import Job
+from tstm.workflow.label_default import resolve_for
 from tstm.workflow.policies import load_trained
 from tstm.workflow.preview import write_preview
-from tstm.workflow.recipe import recipe_name, resolve_recipe
-from tstm.workflow.reuse import check_reusable, copy_segmenter
+from tstm.workflow.recipe import recipe_name
+from tstm.workflow.reuse import check_copies, check_reusable, copy_segmenter
 from tstm.workflow.rl_stage import learn
 from tstm.workflow.segmenter_stages import check_labels, check_masks, first_student
 
@@ -63,17 +66,22 @@ def train(
     `settings` override the recipe, as in `{"sac.lr": 3e-4}`. `segmenter` is a run whose labels,
     teacher and student are taken over in place of training new ones.
     """
+    if not snapshot_seconds >= 0:
+        raise UserError(f"--snapshot-seconds must be 0 or more, not {snapshot_seconds}.")
     videos = data_folder(None if data is None else Path(data))
     named = {"method": method, "seed": seed, "steps": steps}
-    job = _prepare(task, recipe, named, settings, out, device, threads)
-    needs, run = job.recipe.needs, job.run
     source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
+    job = _prepare(task, recipe, named, settings, out, device, threads, source=source)
+    needs, run = job.recipe.needs, job.run
     if run.stage_summary("rl") is None:
         if source is not None:
             check_reusable(job, source)
-        elif needs.segmenter or needs.labels:
+        refines = job.recipe.refine.at and job.recipe.labels.folder is None
+        if (needs.segmenter or needs.labels) and (source is None or refines):
             check_labels(job)
         check_budget(job)
+    if source is not None:
+        check_copies(job, source)
 
     with run.locked(), cpu_threads(job.threads):
         reused = source and str(source.path.resolve())
@@ -94,7 +102,7 @@ def train(
 
 
 def train_segmenter(
-    task: TaskLike,
+    task: TaskLike | Footage,
     *,
     recipe: str | Path = "quick",
     seed: int | None = None,
@@ -103,7 +111,14 @@ def train_segmenter(
     device: str = "auto",
     threads: int | None = None,
 ) -> Run:
-    """Stage 1 alone: labels, teacher and student, with no RL."""
+    """Stage 1 alone: labels, teacher and student, with no RL.
+
+    In place of a task it takes labelled footage: a folder in DAVIS layout, or a list of `Clip`s.
+    """
+    if is_footage(task):
+        footage = cast(Footage, task)
+        return Run(train_from_footage(footage, recipe, seed, settings, out, device, threads), None)
+    task = cast(TaskLike, task)
     job = _prepare(
         task, recipe, {"method": "tstm", "seed": seed}, settings, out, device, threads, "segmenter"
     )
@@ -124,10 +139,11 @@ def _prepare(
     device: str,
     threads: int | None,
     label: str | None = None,
+    source: RunFolder | None = None,
 ) -> Job:
     found = find_task(task)
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-    resolved = resolve_recipe(found.name, recipe, overrides)
+    resolved = resolve_for(found, recipe, overrides, source)
     name = f"{found.name}-{label or resolved.method}-{recipe_name(recipe)}-seed{resolved.seed}"
     folder = Path(out).expanduser() if out else Path("runs", re.sub(r"[^\w.-]+", "_", name))
     keep_freed_memory()
@@ -155,6 +171,6 @@ def _preview(job: Job, scores: dict[str, Any], data: Path) -> None:
     path = job.run.path / "preview.gif"
     if path.exists() and path.stat().st_mtime >= job.run.evaluation_file.stat().st_mtime:
         return
-    scene = [name for name in scores["scenes"] if not job.task.missing(name, data)][-1]
+    scene = [s for s in scores["scenes"] if not job.task.missing(s, data, job.recipe.env)][-1]
     env = job.task.make(scene, job.recipe.env, data=data)
     write_preview(path, load_trained(job.run).policy, env, scores["seed"], scene)
