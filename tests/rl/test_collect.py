@@ -1,0 +1,75 @@
+"""What reaches the replay from an environment."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from env_samples import Square
+from tiny import OnePicture
+
+from tstm.envs.tasks import find_task
+from tstm.rl.collect import Collector, row_layout
+from tstm.rl.pairs import paired_views
+from tstm.rl.replay import Replay
+from tstm.tensors.randomness import CPU
+from tstm.workflow.job import EnvFacts
+from tstm.workflow.policies import build_learner
+from tstm.workflow.recipe import resolve_recipe
+
+SETTINGS = {"env.size": 64, "window": 3, "tstm.segmentation": False, "tstm.inv_weight": 0}
+
+
+def collect(limit, episodes=2, actions=None):
+    """Episodes of a square that moves 8 pixels a step, and terminates at the seventh."""
+    recipe = resolve_recipe("square", "paper", SETTINGS | {"networks.hidden": 8})
+    square = Square(actions=actions)
+    env = find_task(lambda: gym.wrappers.TimeLimit(square, limit)).make("train", recipe.env)
+    facts = EnvFacts(env.action_low.tolist(), env.action_high.tolist(), 1, limit, True)
+    learner, setup = build_learner(recipe, facts, None, OnePicture((10, 20, 30)))
+    layout = row_layout(setup.perception, len(facts.action_low), "overlay")
+    collector = Collector(
+        lambda: env, learner.policy, layout, "overlay", setup.images, setup.swap, 0, 0
+    )
+    replay = Replay(layout, 1000, 3, CPU)
+    for _ in range(episodes):
+        replay.add(collector.collect(100, 100)[0])
+    return replay, setup, square
+
+
+def moments(windows):
+    """The step at which each frame was drawn."""
+    return ((windows[:, :, 0, 16] > 200).int().argmax(-1) // 8).tolist()
+
+
+def test_a_time_limit_bootstraps_from_the_real_last_frame_and_no_window_spans_two_episodes():
+    replay, *_ = collect(limit=3)
+    batch = replay.transitions(replay.newest(6), discount=0.5)
+    assert moments(batch.frames) == 2 * [[0, 0, 0], [0, 0, 1], [0, 1, 2]]
+    assert moments(batch.next_frames) == 2 * [[0, 0, 1], [0, 1, 2], [1, 2, 3]]
+    assert batch.discount.tolist() == 6 * [0.5]
+
+
+def test_only_termination_stops_bootstrapping():
+    replay, *_ = collect(limit=20)
+    batch = replay.transitions(replay.newest(14), discount=0.5)
+    assert batch.discount.tolist() == 2 * [*6 * [0.5], 0]
+
+
+def test_exploring_covers_each_action_range_and_is_stored_in_unit_terms():
+    low, high = np.float32([0, -30]), np.float32([0.5, 10])
+    replay, _, square = collect(limit=20, episodes=20, actions=gym.spaces.Box(low, high))
+    shares = (np.array(square.received) - low) / (high - low)
+    assert shares.min(0) == pytest.approx(0.03, abs=0.03)
+    assert shares.max(0) == pytest.approx(0.97, abs=0.03)
+    stored = replay.transitions(replay.newest(140)).action.numpy()
+    assert stored == pytest.approx(2 * shares - 1, abs=1e-5)
+
+
+def test_both_views_share_one_shift():
+    replay, setup, _ = collect(limit=20)
+    batch = replay.sample(16, setup.random)
+    plain = batch.frames.clone()
+    clean, augmented = paired_views(setup, replay, batch, "overlay", 16, 4).chunk(2)
+    assert not torch.equal(clean, plain)
+    picture = torch.tensor([10, 20, 30])[:, None, None]
+    torch.testing.assert_close(augmented, 0.5 * clean + 0.5 * picture)
