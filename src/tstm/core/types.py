@@ -1,7 +1,7 @@
 """The types that cross layers. All are plain numpy."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ Frames = NDArray[np.uint8]
 Masks = NDArray[np.bool_]
 """True on the agent, [..., H, W]."""
 Actions = NDArray[np.float32]
+_Pixels = TypeVar("_Pixels", Frames, Masks)
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,12 @@ class Images(Protocol):
         """What a run records about the source."""
 
 
-def start_window(frame: Frames, window: int) -> Frames:
+def start_window(frame: _Pixels, window: int) -> _Pixels:
     """The window at an episode's start: the first frame fills every slot."""
     return np.repeat(frame[None], window, axis=0)
 
 
-def slide_window(window: Frames, frame: Frames) -> Frames:
+def slide_window(window: _Pixels, frame: _Pixels) -> _Pixels:
     """A new window with the oldest frame dropped and `frame` added."""
     return np.concatenate([window[1:], frame[None]])
 

@@ -71,6 +71,6 @@ def save_clips(path: Path, clips: list[Clip]) -> None:
 def load_clips(path: Path) -> list[Clip]:
     state = load_checkpoint(path, f"Delete {path.parent} and run again to record it anew.")
     return [
-        Clip(**{name: v.numpy() if torch.is_tensor(v) else v for name, v in clip.items()})
+        Clip(held_out=clip.pop("held_out"), **{name: v.numpy() for name, v in clip.items()})
         for clip in state["clips"]
     ]

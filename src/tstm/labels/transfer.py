@@ -88,8 +88,10 @@ class ShiftedWindows(WindowSet):
         super().__init__(clips, window)
         self.pad, self.seed = pad, seed
 
-    def batch(self, numbers: np.ndarray, device: torch.device) -> LabelledWindows:
-        batch = super().batch(numbers, device)
+    def batch(
+        self, numbers: np.ndarray, device: torch.device, still: np.ndarray | None = None
+    ) -> LabelledWindows:
+        batch = super().batch(numbers, device, still)
         random = Randomness(derive_seed(self.seed, *numbers.tolist()), device)
         offsets, side = shift_offsets(len(numbers), self.pad, random), batch.frames.shape[-1]
         labels = crop(batch.labels[:, :, None], offsets, side)[:, :, 0]

@@ -66,6 +66,11 @@ class Collector:
     """Steps taken."""
     _env: PixelEnv | None = field(default=None, init=False)
     _ended: bool = field(default=True, init=False)
+    _window: Frames = field(init=False, repr=False)
+    _views: Tensor = field(init=False, repr=False)
+    _held: np.ndarray = field(init=False, repr=False)
+    _age: int = field(default=0, init=False)
+    _return: float = field(default=0.0, init=False)
 
     @torch.no_grad()
     def collect(
@@ -110,7 +115,7 @@ class Collector:
         seed = derive_seed(self.seed, "training episodes")
         frame, _ = env.reset(seed=seed, options={"episode": self.episodes})
         self._random = Randomness(derive_seed(seed, self.episodes), self.policy.device)
-        self._window: Frames = start_window(frame, self.policy.window)
+        self._window = start_window(frame, self.policy.window)
         self._age, self._return, self._ended = 0, 0.0, False
         self._held = np.zeros(self.layout["action"][0])
         self.policy.forget()

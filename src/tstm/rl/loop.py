@@ -105,7 +105,8 @@ class Training:
                     continue
 
                 done.episodes += 1
-                row = {"agent_step": done.steps, "episode": done.episodes, "updates": done.updates}
+                row: dict[str, float] = {"agent_step": done.steps, "episode": done.episodes}
+                row["updates"] = done.updates
                 row |= self._mean_metrics() | after_episode(episode_start, done.steps)
                 if episode_return is not None:
                     row["return"] = episode_return

@@ -112,7 +112,7 @@ class SacCore:
         self.log_alpha = nn.Parameter(torch.tensor(math.log(settings.alpha), device=setup.device))
         self.policy = PixelPolicy(setup.perception, self.actor)
 
-        owned = [actor_head] if shared else [own, actor_head]
+        owned: list[nn.Module] = [actor_head] if shared else [own, actor_head]
         owned += [trunk] if self.actor_trains_trunk else []
         self._actor_parameters = [p for module in owned for p in module.parameters()]
         critic_parameters = [*self.critic.parameters(), *self.extras.parameters()]
