@@ -90,6 +90,7 @@ def test_later_layers_win(tmp_path):
         ("# Größe\r\nsteps = 2_000\r\n\r\n[sac]\r\n\talpha_lr = 7e-3", "utf-8-sig"),
         ("# Größe\r\nsteps = 2000\r\nsac.alpha_lr = 0.007\r\n", "cp1252"),
         ("steps = 2e3\r\nsac = { alpha_lr = 0.007 }\r\n", "utf-16"),
+        ("steps =\xa02000\n[sac]\n\xa0\xa0alpha_lr = 0.007", "utf-8"),
         ('Steps = "2000"\n[SAC]\nAlpha-LR = "7e-3"\n', "utf-8"),
     ],
 )
@@ -116,6 +117,8 @@ def test_a_file_as_people_save_it(tmp_path, text, encoding):
         ("segmenter.student.channels = [4, 4]", "more values are needed"),
         ('base = "mine.toml"', "its own base"),
         ('base = "papre"', "papre.*one of quick, paper"),
+        ('base = ""', "base is ''"),
+        ("\n", "is empty"),
         ("format = 2", "Upgrade tstm"),
     ],
 )

@@ -98,15 +98,25 @@ def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[
         raise AssertionError(choose(recipe, BUILT_IN, "recipe"))  # `choose` refuses
     if origin in seen:
         raise UserError(f"{origin} is its own base. Change its `base` line.")
-    try:
-        table = _spelt(tomllib.loads(text), origin)
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
+    table = _spelt(_parse(text, origin), origin)
     check_format(Path(origin), table.pop("format", FORMAT), FORMAT)
-    if base := table.pop("base", base):
+    if (base := table.pop("base", base)) is not None:
+        if not (base and isinstance(base, str)):
+            raise UserError(f"In {origin}, base is {base!r}. Name a recipe, or drop that line.")
         beside = base if canonical(str(base)) in BUILT_IN else Path(origin).parent / str(base)
         yield from _with_bases(str(beside), (*seen, origin))
     yield origin, table
+
+
+def _parse(text: str, origin: str) -> dict[str, Any]:
+    if not text.strip():
+        raise UserError(f"{origin} is empty. Write settings in it, or leave out --recipe.")
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        if "\N{NO-BREAK SPACE}" in text:  # as pasted from a web page
+            return _parse(text.replace("\N{NO-BREAK SPACE}", " "), origin)
+        raise UserError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
 
 
 def _spelt(table: dict[str, Any], origin: str) -> dict[str, Any]:
