@@ -15,7 +15,7 @@ from tstm.core import resources
 from tstm.core.runs import RunFolder
 from tstm.rl.sac import SacCore
 
-gym.register("Maskless-v0", Square, max_episode_steps=5, kwargs={"masks": False})
+gym.register("BareSquare-v0", Square, max_episode_steps=5, kwargs={"masks": False})
 
 
 @pytest.fixture
@@ -64,7 +64,7 @@ def refused(capsys, tmp_path, monkeypatch):
         ("train reach --backgrounds ''", "backgrounds is empty"),
         ("train toy:Toy-v0 --recipe paper --env.size 32 --steps 9", "too small for the encoder"),
         ("train toy:Toy-v0 --segmenter nowhere", "nowhere is not a folder"),
-        ("train Maskless-v0 --labels simulator", "gives no masks.*--labels motion"),
+        ("train BareSquare-v0 --labels simulator", "gives no masks.*--labels motion"),
         ("eval nowhere", "nowhere is not a folder"),
         ("eval .", "has no run.json"),
         ("doctor --data nowhere", "nowhere does not exist"),
@@ -80,7 +80,7 @@ def test_a_mistake_on_the_command_line(refused, command, message):
         ("--scenes trian", "Unknown scene 'trian'. Did you mean 'train'"),
         ("--scenes video_hard", "tstm data get dmcgb"),
         ("--episodes 0", "--episodes must be from 1"),
-        ("--task Maskless-v0", "takes 1 action values; this policy gives 2"),
+        ("--task BareSquare-v0", "takes 1 action values; this policy gives 2"),
     ],
 )
 def test_a_mistake_in_eval(refused, own_toy_run, flags, message):
