@@ -14,7 +14,7 @@ from tstm.tensors.randomness import Randomness
 class SwapSettings(Settings):
     jitter: float = Field(0.08, ge=0, le=2)
     """Spread of the log gain of each of the agent's colour channels."""
-    strong_jitter: float = Field(0.6, ge=0, le=2)
+    strong_jitter: float = Field(0.4, ge=0, le=2)
     """The same, for the windows that are recoloured strongly."""
     strong_share: float = Field(0.3, ge=0, le=1)
     """Share of windows whose agent is recoloured strongly."""
@@ -48,7 +48,7 @@ def swap(
 
     agent, covered = _fray(agent, masks, settings.fringe, random)
     kept = _chance(settings.keep, batch, random) & _half_plane(windows, random)
-    scene = _recolour(windows, _each(batch, random, 0, 1.5 * settings.strong_jitter), random)
+    scene = _recolour(windows, _each(batch, random, 0, 2 * settings.strong_jitter), random)
     scene = scene + _each(batch, random, 0, 40) * random.normal(batch, 1, 3, 1, 1)
     background = torch.where(kept, scene, background)
     return torch.where(covered, agent, background).clamp_(0, 255)
