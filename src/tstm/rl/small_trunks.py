@@ -18,7 +18,9 @@ class CompactTrunk(ConvTrunk):
         self.motion_gain = motion_gain
 
     def forward(self, views: Tensor) -> Tensor:
-        return self.convolve(with_differences(views / 128, self.motion_gain).flatten(1, 2)).relu()
+        planes = with_differences(views / 128, self.motion_gain).flatten(1, 2).unbind(1)
+        # Channels-last. With so few channels, stacking is several times faster than `contiguous`.
+        return self.convolve(torch.stack(planes, 3).permute(0, 3, 1, 2)).relu()
 
 
 class GlimpseTrunk(Trunk):
