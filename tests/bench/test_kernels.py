@@ -146,15 +146,25 @@ def test_without_a_compiler_one_warning_names_the_fix(tmp_path, monkeypatch, cap
 @needs_gcc
 def test_a_damaged_build_is_replaced(tmp_path, monkeypatch):
     good = library.library()._name
-    damaged = tmp_path / "tstm" / "kernels" / good.rpartition("/")[2]
+    compiler = tmp_path / "cc"  # stands in for seconds of gcc: its last argument is the output
+    compiler.write_text(f'#!/bin/sh\nfor last; do :; done\n[ $# = 1 ] || cp "{good}" "$last"\n')
+    compiler.chmod(0o755)
+    damaged = tmp_path / "tstm" / "kernels" / f"{library._fingerprint(str(compiler))}.so"
     damaged.parent.mkdir(parents=True)
     damaged.write_bytes(b"\x7fELF")
     damaged.with_suffix(".sha256").write_text("0")
-    compiler = tmp_path / "cc"  # stands in for seconds of gcc: its last argument is the output
-    compiler.write_text(f'#!/bin/sh\nfor last; do :; done\ncp "{good}" "$last"\n')
-    compiler.chmod(0o755)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("TSTM_CC", str(compiler))
 
     assert library.call("scratch_floats", 32, 32) > 0
     assert damaged.stat().st_size > 1000
+
+
+@needs_gcc
+def test_another_release_of_the_compiler_gets_its_own_build(tmp_path):
+    compiler, names = tmp_path / "cc", []
+    for release in (12, 13, 12):
+        compiler.write_text(f"#!/bin/sh\necho gcc {release}\n")
+        compiler.chmod(0o755)
+        names.append(library._fingerprint(str(compiler)))
+    assert names[0] == names[2] != names[1]

@@ -2,11 +2,21 @@
 
 import os
 import signal
+import sys
 
 import pytest
 
 from tstm.core.errors import UserError
 from tstm.core.workers import Worker
+
+
+def test_a_module_in_the_working_folder_does_not_hide_the_standard_one(tmp_path, monkeypatch):
+    (tmp_path / "queue.py").write_text("raise SystemExit(7)")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", [entry for entry in sys.path if entry])
+    with Worker("text") as worker:
+        worker.start("upper")
+        assert worker.result() == "TEXT"
 
 
 def test_answers_errors_and_death():

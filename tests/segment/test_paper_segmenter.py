@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from tiny import OnePicture
 
+from tstm.core.errors import UserError
 from tstm.core.types import Clip
 from tstm.segment.fit import Lesson, fit, learning_rate_share
 from tstm.segment.losses import dice_loss, segmentation_loss
@@ -132,6 +133,15 @@ def test_the_best_epoch_is_kept(tmp_path):
     losses = [row["loss"] for row in fit(network, model, lesson, tmp_path / "snapshot", 0)]
     assert min(losses) < losses[-1]
     assert lesson.validate(network)["loss"] == pytest.approx(min(losses))
+
+
+def test_a_loss_that_is_not_finite_stops_training_before_it_is_saved(tmp_path):
+    model = ModelSettings(channels=(4, 4, 4), epochs=2, epoch_batches=1, batch=2)
+    network = build_segmenter(model, 3, 16)
+    network.head.bias.data.fill_(math.nan)
+    with pytest.raises(UserError, match=r"validation loss .* is nan after epoch 1"):
+        fit(network, model, lesson_of(segmenter_settings("paper")), tmp_path / "snapshot", 0)
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_rate_halves_when_torchs_own_scheduler_would():

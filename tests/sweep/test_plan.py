@@ -135,6 +135,15 @@ def test_a_variant_that_a_method_does_not_have_is_run_once():
     assert names == ["sac/seed4", "tstm-tstm.inv_mu=0/seed4", "tstm-tstm.inv_mu=3/seed4"]
 
 
+def test_a_methods_setting_goes_to_its_runs_alone(caplog):
+    text = TOY + 'methods = ["sac", "tstm"]\nseed = 4\nsettings.tstm.inv_mu = 3'
+    sac, tstm = (recipe_of(c) for c in plan_of(text).commands() if c.words[0] == "train")
+    assert (sac.method, tstm.tstm.inv_mu) == ("sac", 3)
+    assert "No method" not in caplog.text
+    plan_of(text, methods=["sac"])
+    assert "No method of this sweep has tstm.inv_mu" in caplog.text
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_as_people_save_it(encoding):
     text = '# Größe\r\nTask = "Reach"\r\nMethods = "SAC, MaDi-GT"\r\nSeeds = ["1", 1, 2]\r\n'

@@ -66,6 +66,21 @@ def test_quick_is_still_the_whole_method(task):
     assert quick["window"] > 1
 
 
+@pytest.mark.parametrize(
+    ("method", "flag", "message"),
+    [
+        ("tstm_ppo", "tstm.inv-weight", "method tstm, not of tstm_ppo. Use --tstm-ppo.inv-weight"),
+        ("sac", "tstm.inv_weight", "not of sac. Drop it"),
+        ("tstm", "custom.inv_weight", "a module:Class method, not of tstm. Use --tstm.inv-weight"),
+    ],
+)
+def test_another_methods_setting_is_refused_as_a_flag_only(tmp_path, method, flag, message):
+    with pytest.raises(UserError, match=message):
+        resolve_recipe("reach", "quick", {"method": method, flag: 0})
+    (tmp_path / "mine.toml").write_text(f"{flag} = 0")
+    assert resolve_recipe("reach", tmp_path / "mine.toml", {"method": method}).method == method
+
+
 def test_every_setting_has_help():
     assert [name for name, field in all_settings().items() if not field.description] == []
 

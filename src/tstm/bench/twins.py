@@ -75,7 +75,7 @@ class Subject:
     def collector(self, policy: PixelPolicy) -> Collector:
         recipe, layout = self.recipe, self.layout(policy.perception)
         make_env = partial(self.task.make, "train", recipe.env, training=True)
-        second, swap = recipe.needs.second_view, recipe.segmenter.swap
+        second, swap = recipe.needs.second_view, recipe.view.swap
         return Collector(make_env, policy, layout, second, DeadLeaves(), swap, 0, episodes=0)
 
     def experience(self, policy: PixelPolicy, steps: int) -> Rows:

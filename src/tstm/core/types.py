@@ -6,12 +6,16 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tstm.core.errors import UserError
+
 Frames = NDArray[np.uint8]
 """RGB pictures, [..., H, W, 3]."""
 Masks = NDArray[np.bool_]
 """True on the agent, [..., H, W]."""
 Actions = NDArray[np.float32]
 _Pixels = TypeVar("_Pixels", Frames, Masks)
+NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
+"""Shares of a frame beyond which a mask has failed. The smallest benchmark agent covers 0.01."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,21 @@ class Images(Protocol):
 
     def describe(self) -> dict[str, Any]:
         """What a run records about the source."""
+
+
+def check_windows(windows: object, window: int, size: int, taker: str) -> None:
+    """Refuse what `act` and `segment` would misread, such as floats in 0..1 or a lone window."""
+    if isinstance(windows, np.ndarray):
+        fits = windows.dtype == np.uint8 and windows.shape[1:] == (window, size, size, 3)
+        if fits and len(windows):
+            return
+        found = f"{windows.dtype} {list(windows.shape)}"
+    else:
+        found = f"a {type(windows).__name__}"
+    raise UserError(
+        f"{taker} takes uint8 [batch, {window}, {size}, {size}, 3], not {found}. Give a numpy "
+        "array of windows of RGB frames in 0..255; one window is window[None]."
+    )
 
 
 def start_window(frame: _Pixels, window: int) -> _Pixels:

@@ -20,6 +20,8 @@ import cloudpickle
 from tstm.core.errors import UserError
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
+WORKER_MEMORY = 600e6
+"""Bytes that a worker with torch and a simulator takes."""
 
 
 class Worker:
@@ -29,7 +31,8 @@ class Worker:
         payload = cloudpickle.dumps(target)
         search_path = os.pathsep.join(entry or os.curdir for entry in sys.path)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", f"from {__name__} import serve; serve()"],
+            # Without -P, a queue.py in the working folder would hide the standard library's.
+            [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | ONE_THREAD | {"PYTHONPATH": search_path},

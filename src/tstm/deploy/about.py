@@ -11,7 +11,6 @@ from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged
 
 FORMAT = 1
-NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
 
 
 class About(BaseModel):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tstm.core.errors import UserError, require_extra
 from tstm.core.files import damaged
-from tstm.core.types import Actions, Frames, Masks
+from tstm.core.types import Actions, Frames, Masks, check_windows
 from tstm.deploy.about import About
 
 
@@ -55,12 +55,7 @@ class ExportedPolicy:
 
     def run(self, windows: Frames) -> dict[str, NDArray[Any]]:
         """The outputs by name, for windows as the environment delivers its frames."""
-        shape = (self.window, self.size, self.size, 3)
-        if windows.dtype != np.uint8 or windows.shape[1:] != shape or not len(windows):
-            raise UserError(
-                f"{self.path} takes uint8 [batch, {', '.join(map(str, shape))}], "
-                f"not {windows.dtype} {list(windows.shape)}."
-            )
+        check_windows(windows, self.window, self.size, str(self.path))
         inputs: dict[str, NDArray[Any]] = {"frames": np.ascontiguousarray(windows)}
         if self._cache_size:
             if self._cache is None or len(self._cache) != len(windows):
@@ -83,6 +78,7 @@ class ExportedPolicy:
 
     def _run_upright(self, windows: Frames) -> dict[str, NDArray[Any]]:
         """Asking for both mask and action of a window runs the graph once."""
+        check_windows(windows, self.window, self.size, str(self.path))
         if self._last is None or not np.array_equal(self._last[0], windows):
             delivered = np.flip(windows, -3) if self.about.flip else windows
             if self.about.channel_order == "bgr":

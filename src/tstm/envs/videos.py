@@ -42,6 +42,20 @@ def missing_videos(scene: str, data: Path | None) -> str | None:
     )
 
 
+def refuse_as_backgrounds(backgrounds: str | None, data: Path | None) -> None:
+    """Training backgrounds must neither lie among the evaluation videos nor contain them."""
+    if backgrounds is None:
+        return
+    path = Path(backgrounds).resolve()
+    for folder, scene in itertools.product((data, None), VIDEO_SCENES):
+        for video in list_videos(scene, folder):
+            if any(place.resolve().is_relative_to(path) for place in (video, video.parent)):
+                raise UserError(
+                    f"--backgrounds {backgrounds} would train on the evaluation videos in "
+                    f"{video.parent}. Name other pictures, or leave it out."
+                )
+
+
 class VideoBackground:
     """Episode e plays clip e mod N from its start, one frame an agent step, in a loop."""
 

@@ -2,6 +2,7 @@
 
 import torch
 
+from tstm.rl.baseline import share_of
 from tstm.rl.invariance import POLICY_KL, TstmSettings, invariance_loss, projector
 from tstm.rl.learner import Metrics, Needs, Setup
 from tstm.rl.pairs import paired_views, plain_views
@@ -29,7 +30,7 @@ class Tstm:
     def update(self, replay: Replay) -> Metrics:
         settings, setup, sac = self.settings, self.setup, self.sac
         size = setup.sac.batch
-        pairs = max(2, round(settings.augmented_share * size))
+        pairs = share_of(size, settings.augmented_share)
         clean, paired, augmented = slice(size), slice(pairs), slice(size, None)
 
         batch = sac.sample(replay)

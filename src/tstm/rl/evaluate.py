@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from pydantic import Field
 
+from tstm.core import resources
 from tstm.core.console import progress
 from tstm.core.settings import Settings
 from tstm.core.types import Policy, Segmenter, mask_iou, slide_window, start_window
-from tstm.core.workers import Worker
+from tstm.core.workers import WORKER_MEMORY, Worker
 from tstm.envs.base import EnvSettings, PixelEnv
 from tstm.envs.tasks import Task
 from tstm.rl.policy import PixelPolicy
@@ -112,12 +113,13 @@ class Player:
 def score_scenes(
     player: Player, scenes: Sequence[str], episodes: int, workers: int
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each scene's scores, as soon as they are known."""
+    """Each scene's scores, as soon as they are known. It starts no more workers than fit."""
     numbers = range(1, episodes + 1)
     jobs = [(scene, numbers[i : i + GROUP]) for scene in scenes for i in range(0, episodes, GROUP)]
+    workers = min(workers, len(jobs), int(resources.available_memory() // WORKER_MEMORY))
     with (
         progress("evaluation", len(scenes) * episodes, "episodes") as bar,
-        closing(_play_all(player, jobs, min(workers, len(jobs)))) as results,
+        closing(_play_all(player, jobs, workers)) as results,
     ):
         played: list[Episode] = []
         for (scene, _), group in zip(jobs, results, strict=True):

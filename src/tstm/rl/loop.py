@@ -1,6 +1,5 @@
 """The one training loop: act, store, update, and take a snapshot at an episode's end."""
 
-import copy
 import dataclasses
 import math
 import time
@@ -134,7 +133,7 @@ class Training:
             return
 
         actor = collector.policy.actor
-        on_cpu = dataclasses.replace(collector, policy=copy.deepcopy(collector.policy).cpu())
+        on_cpu = dataclasses.replace(collector, policy=collector.policy.cpu_copy())
         # Networks small enough for overlapping rounds gain nothing from more threads, and with
         # one their rounding is the same on any number of cores.
         with Worker(on_cpu) as worker, cpu_threads(1):

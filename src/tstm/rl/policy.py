@@ -1,9 +1,12 @@
 """A policy: window of raw frames -> segmenter -> view -> actor. Nothing else acts at test time."""
 
+import copy
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 
-from tstm.core.types import Actions, Frames
+from tstm.core.types import Actions, Frames, check_windows
 from tstm.rl.views import Glimpse, Picture, ViewSettings
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.stream import SegmenterStream
@@ -79,6 +82,7 @@ class PixelPolicy(nn.Module):
     @torch.no_grad()
     def act(self, windows: Frames) -> Actions:
         """Windows uint8 [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1]."""
+        check_windows(windows, self.window, self.perception.size, "This policy")
         return self.actor(self.look(windows)[0]).cpu().numpy()
 
     @torch.no_grad()
@@ -92,6 +96,12 @@ class PixelPolicy(nn.Module):
             logits = self._stream.logits(perception.segmenter, windows, frames, perception.stack)
             masks = perception.threshold(logits)
         return perception.view(frames[:, -perception.stack :], masks), masks
+
+    def cpu_copy(self) -> Self:
+        """A copy with nothing on a device. `cpu` alone would leave the kept features there."""
+        twin = copy.deepcopy(self)
+        twin.forget()
+        return twin.cpu()
 
     def forget(self) -> None:
         """Drop the features kept from earlier frames. They only save time."""

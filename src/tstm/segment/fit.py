@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from tstm.core.console import progress
+from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Images, mask_iou
 from tstm.segment.losses import distillation_loss, segmentation_loss
@@ -154,6 +155,12 @@ def fit(
                 optimiser.step()
                 bar.update()
             history.append(lesson.validate(network))
+            if not math.isfinite(loss := history[-1]["loss"]):
+                raise UserError(
+                    f"Training diverged: the validation loss of {snapshot.parent.name} is {loss} "
+                    f"after epoch {epoch + 1}. Lower --segmenter.teacher.lr or "
+                    "--segmenter.student.lr in a new run."
+                )
             bar.set_postfix(iou=history[-1]["iou"], refresh=False)
             weights = network.state_dict()
             if model.schedule == "decay" or history[-1]["loss"] < min(losses, default=math.inf):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tstm.core.types import Frames, Masks
+from tstm.core.types import Frames, Masks, check_windows
 from tstm.segment.convlstm import ConvLstm
 from tstm.segment.settings import NetworkSettings
 from tstm.tensors.augment import to_channels_first
@@ -50,5 +50,6 @@ class SegmenterNetwork(nn.Module):
     @torch.no_grad()
     def segment(self, windows: Frames) -> Masks:
         """Windows uint8 [B, k, H, W, 3] to the newest frame's mask [B, H, W]."""
+        check_windows(windows, self.window, self.size, "This segmenter")
         frames = torch.tensor(windows.copy(), device=next(self.parameters()).device)
         return (self(to_channels_first(frames), newest=1)[:, 0] > 0).cpu().numpy()

@@ -45,5 +45,12 @@ def save_segmenter(path: Path, network: SegmenterNetwork) -> None:
 
 
 def read_segmenter(path: Path) -> SegmenterNetwork:
-    fix = f"Restore it from a copy, or delete {path.parent} and train again to rebuild it."
+    """The weights in a stage's folder. A teacher is only trained again for a missing student."""
+    stages = [path.parent]
+    if path.parent.name == "teacher" and (student := path.parent.with_name("student")).exists():
+        stages.append(student)
+    fix = (
+        f"Restore it from a copy, or delete {' and '.join(map(str, stages))}, then repeat the "
+        "command that trained the run."
+    )
     return unpack_segmenter(load_checkpoint(path, fix))

@@ -7,6 +7,7 @@ import torch
 from tstm.core import resources
 from tstm.core.errors import UserError
 from tstm.core.resources import format_bytes
+from tstm.core.workers import WORKER_MEMORY
 from tstm.rl.policy import Perception
 from tstm.rl.replay import row_bytes
 from tstm.segment.network import SegmenterNetwork
@@ -15,8 +16,6 @@ from tstm.workflow.job import Job
 from tstm.workflow.policies import build_learner
 from tstm.workflow.rl_stage import replay_plan
 
-WORKER = 600e6
-"""Memory of a worker process with torch and a simulator."""
 BYTES_PER_WEIGHT = 24
 """The weight, its gradient, two moments, and their copies while a snapshot is written."""
 
@@ -67,7 +66,7 @@ def estimate(job: Job, with_rl: bool = True) -> Budget:
         labels=frames * size**2 * 4,
         update=with_rl * on_cpu * recipe.sac.batch * size**2 * (1500 if large else 100),
         networks=10e6 + (BYTES_PER_WEIGHT * _count_weights(job, segmenter) if with_rl else 0),
-        workers=WORKER * (job.threads > 1),
+        workers=WORKER_MEMORY * (job.threads > 1),
         replay_on_disk=recipe.replay.on_disk,
     )
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import gymnasium as gym
 import numpy as np
 from pydantic import ValidationError
@@ -26,6 +27,8 @@ from tstm.workflow.job import count_threads
 from tstm.workflow.policies import load_trained
 
 FORMAT = 1
+LOCK = ".evaluation.lock"
+"""Not the run's own lock, which `tstm train` holds while it evaluates."""
 
 
 @dataclass(frozen=True)
@@ -178,10 +181,25 @@ def _score(
     for scene, scores in score_scenes(player, scenes, header["episodes"], workers):
         result["scenes"][scene] = scores
         if keep_in is not None:
-            merged = _stored(keep_in, header)["scenes"] | {scene: scores}
-            in_order = {name: merged[name] for name in task.scenes if name in merged}
-            write_json(keep_in.evaluation_file, result | {"scenes": in_order})
+            _keep(keep_in, task, result, scene)
     return result
+
+
+def _keep(folder: RunFolder, task: Task, result: dict[str, Any], scene: str) -> None:
+    """Add one scene's score to `evaluation.json`, which other processes may be adding to."""
+    with filelock.FileLock(folder.path / LOCK):
+        merged, scores = _stored(folder, result)["scenes"], result["scenes"][scene]
+        # A further note means that the scene lacked some of the published videos or colours.
+        if scene in merged and set(merged[scene].get("notes", [])) < set(scores["notes"]):
+            log.warning(
+                "%s keeps its score in %s, which came from the full set.",
+                folder.evaluation_file,
+                scene,
+            )
+            return
+        merged[scene] = scores
+        in_order = {name: merged[name] for name in task.scenes if name in merged}
+        write_json(folder.evaluation_file, result | {"scenes": in_order})
 
 
 def _reference(task: Task, trained: _Subject, header: dict[str, Any]) -> dict[str, Any]:

@@ -9,7 +9,8 @@ import numpy as np
 from tstm.core.errors import UserError, require_extra
 from tstm.core.files import atomic_path
 from tstm.core.runs import RunFolder
-from tstm.deploy.about import NEARLY_EMPTY, NEARLY_FULL, About
+from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL
+from tstm.deploy.about import About
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.media.leaves import DeadLeaves
 from tstm.tensors.device import cpu_threads

@@ -12,8 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
-from tstm.core.types import Clip, Frames, Masks
-from tstm.deploy.about import NEARLY_EMPTY, NEARLY_FULL
+from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, Frames, Masks
 from tstm.envs.base import NO_MASKS, EnvSettings
 from tstm.envs.tasks import find_task
 from tstm.labels.simulator import random_behaviour, record_clips

@@ -16,14 +16,12 @@ from tstm.envs.tasks import Task
 from tstm.labels import davis
 from tstm.labels.davis_layout import is_davis
 from tstm.labels.table import load_clips, save_clips
-from tstm.media.backgrounds import BackgroundFolder
 from tstm.media.images import write_image
-from tstm.media.leaves import DeadLeaves
 from tstm.report.pictures import contact_sheet
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.windows import WindowSet, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
-from tstm.workflow.job import EnvFacts, Job, count_threads, refuse_other_settings
+from tstm.workflow.job import EnvFacts, Job, count_threads, refuse_other_settings, training_images
 from tstm.workflow.recipe import recipe_name, resolve_recipe
 from tstm.workflow.segmenter_stages import CLIPS, first_student
 
@@ -69,8 +67,8 @@ def train_from_footage(
         clips = _checked([footage] if isinstance(footage, Clip) else footage, chosen.env.size)
         name = f"clips-{_fingerprint(clips):08x}"  # so that other clips cannot resume this run
     task = Task(name, ("train",), _no_environment)
-    refuse_other_settings(run, task, chosen)
-    images = BackgroundFolder(chosen.backgrounds) if chosen.backgrounds else DeadLeaves()
+    images = training_images(chosen.backgrounds)
+    refuse_other_settings(run, task, chosen, images)
     job = Job(
         task, chosen, run, _NO_ENVIRONMENT, images, pick_device(device), count_threads(threads)
     )

@@ -17,6 +17,7 @@ from tstm.core.seeds import derive_seed
 from tstm.core.types import Images
 from tstm.envs.base import PixelEnv
 from tstm.envs.tasks import Task
+from tstm.envs.videos import refuse_as_backgrounds
 from tstm.media.backgrounds import BackgroundFolder
 from tstm.media.leaves import DeadLeaves
 from tstm.tensors.device import pick_device
@@ -47,13 +48,19 @@ class Job:
 
     @classmethod
     def prepare(
-        cls, task: Task, recipe: Recipe, out: Path, device: str, threads: int | None
+        cls,
+        task: Task,
+        recipe: Recipe,
+        out: Path,
+        device: str,
+        threads: int | None,
+        data: Path | None = None,
     ) -> "Job":
         run = RunFolder(out)
         run.check_usable()
-        refuse_other_settings(run, task, recipe)
+        images = training_images(recipe.backgrounds, data)
+        refuse_other_settings(run, task, recipe, images)
         chosen, threads = pick_device(device), count_threads(threads)
-        images = BackgroundFolder(recipe.backgrounds) if recipe.backgrounds else DeadLeaves()
         with closing(task.make("train", recipe.env, training=True)) as env:
             bounds = env.action_low.tolist(), env.action_high.tolist()
             facts = EnvFacts(*bounds, env.action_repeat, env.episode_steps, env.has_masks)
@@ -75,8 +82,10 @@ class Job:
             record = {"task": self.task.name, "method": self.recipe.method, **about}
             self.run.create(record | {"settings": self.recipe.stored()} | inputs)
             return
-        refuse_other_settings(self.run, self.task, self.recipe)
+        refuse_other_settings(self.run, self.task, self.recipe, self.images)
         stored = self.run.record()
+        if "path" in inputs["backgrounds"]:  # the folder may have moved
+            inputs["backgrounds"]["path"] = stored["backgrounds"].get("path")
         if changes := differences(stored, stored | inputs | {"kind": about["kind"]}):
             raise _other_run(self.run, changes)
 
@@ -98,12 +107,23 @@ def count_threads(threads: int | None) -> int:
     return threads or min(usable_cores(), 16)
 
 
-def refuse_other_settings(run: RunFolder, task: Task, recipe: Recipe) -> None:
+def training_images(backgrounds: str | None, data: Path | None = None) -> Images:
+    refuse_as_backgrounds(backgrounds, data)
+    return BackgroundFolder(backgrounds) if backgrounds else DeadLeaves()
+
+
+def refuse_other_settings(run: RunFolder, task: Task, recipe: Recipe, images: Images) -> None:
+    """Where the replay and the backgrounds are kept changes no number, so that may differ."""
     if not run.record_file.exists():
         return
     record = run.record()
-    stored = {"task": record["task"]} | validate(record["settings"]).stored()
-    wanted = {"task": task.name} | recipe.stored()
+    stored: dict[str, Any] = {"task": record["task"]} | validate(record["settings"]).stored()
+    wanted: dict[str, Any] = {"task": task.name} | recipe.stored()
+    wanted["replay"]["on_disk"] = stored["replay"]["on_disk"]
+    if recipe.backgrounds and stored["backgrounds"] not in (None, recipe.backgrounds):
+        fingerprint = record.get("backgrounds", {}).get("fingerprint")
+        if fingerprint == images.describe()["fingerprint"]:
+            wanted["backgrounds"] = stored["backgrounds"]
     if changes := differences(stored, wanted):
         raise _other_run(run, changes)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 from tstm.core.errors import UserError
+from tstm.core.files import damaged
 from tstm.core.runs import RunFolder
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Clip, Images, Policy, Segmenter
@@ -95,7 +96,7 @@ def load_policy(run: str | Path) -> Policy:
 
 
 def load_segmenter(run: str | Path) -> Segmenter:
-    """The newest student of a run, or that of an exported file.
+    """The student that a run's policy or an exported file acts with, or else the run's newest.
 
     Its `segment` maps upright RGB windows, uint8 [B, k, H, W, 3], to the newest frame's mask.
     """
@@ -109,6 +110,10 @@ def load_segmenter(run: str | Path) -> Segmenter:
             )
         return exported
     method = folder.record()["method"]
+    if folder.policy_file.exists() and (packed := load_checkpoint(folder.policy_file)["segmenter"]):
+        return unpack_segmenter(packed)
+    if folder.stage_summary("rl") is not None and not folder.policy_file.exists():
+        raise damaged(folder.policy_file, "the file is missing")
     for stage in ("refine_student", "self_student", "student"):
         if folder.stage_summary(stage) is not None:
             return read_segmenter(folder.path / stage / "weights.safetensors")

@@ -15,8 +15,8 @@ from tstm.core.files import check_format
 from tstm.core.runs import flatten
 from tstm.core.text import read_text
 from tstm.envs.tasks import BENCHMARKS
-from tstm.methods.table import method_name
-from tstm.workflow.settings import Recipe
+from tstm.methods.table import METHODS, find_method, method_name
+from tstm.workflow.settings import BRANCHES, Recipe
 
 FORMAT = 1
 BUILT_IN = ("quick", "paper", "code", "smoke")
@@ -37,6 +37,9 @@ def resolve_recipe(
     plain = [_checked(_without_tables(table), origin) for origin, table in files]
     method = next((layer["method"] for layer in (flags, *plain[::-1]) if "method" in layer), "tstm")
     method = method_name(str(method))
+    for name in flags:
+        if not applies_to(method, name):
+            raise _of_another_method(name, method)
     merged = dict(defaults or {})
     for (origin, table), settings in zip(files, plain, strict=True):
         merged |= settings
@@ -51,6 +54,26 @@ def resolve_recipe(
         if merged.get(name) is not None:
             merged[name] = str(Path(str(merged[name])).expanduser().resolve())
     return validate(_nested(merged))
+
+
+def applies_to(method: str, setting: str) -> bool:
+    """False for a setting in another method's branch. A misspelt one is refused elsewhere."""
+    branch = canonical(setting).partition(".")[0]
+    if branch == "custom":
+        return method not in METHODS
+    return branch == method or branch not in BRANCHES or canonical(setting) not in all_settings()
+
+
+def _of_another_method(name: str, method: str) -> UserError:
+    branch, _, leaf = name.partition(".")
+    own = f"{method if method in METHODS else 'custom'}.{leaf}"
+    if method in METHODS:
+        exists = own in all_settings()
+    else:
+        exists = leaf in find_method(method).Settings.model_fields
+    owner = "a module:Class method" if branch == "custom" else f"the method {branch}"
+    fix = f"Use --{own.replace('_', '-')}." if exists else "Drop it, or choose another --method."
+    return UserError(f"--{name.replace('_', '-')} is a setting of {owner}, not of {method}. {fix}")
 
 
 def validate(tree: dict[str, Any]) -> Recipe:

@@ -2,34 +2,51 @@
 
 import filecmp
 import shutil
+from typing import Any
 
+from tstm.core.console import log
 from tstm.core.errors import UserError
-from tstm.core.files import atomic_path
+from tstm.core.files import atomic_path, write_json
 from tstm.core.runs import RunFolder, differences
+from tstm.segment.settings import NetworkSettings
 from tstm.tensors.checkpoint import load_checkpoint
 from tstm.workflow.job import Job
 from tstm.workflow.recipe import validate
 from tstm.workflow.settings import Recipe
 
 STAGES = ("labels", "teacher", "student")
+ORIGIN = "segmenter_origin"
+_TRAINING = ("seed", "labels", "segmenter", "transfer")
 
 
 def check_reusable(job: Job, source: RunFolder) -> None:
-    """Both runs must agree on all that stage 1 depends on, but for the seed and the task."""
+    """Both runs must agree on frames, labels and networks. The training may have differed."""
     if not job.recipe.needs.segmenter:
         raise UserError(f"This run of {job.recipe.method} uses no segmenter. Drop --segmenter.")
-    theirs, ours = validate(source.record()["settings"]), job.recipe
+    record = source.record()
+    theirs, ours = validate(record["settings"]), job.recipe
     if source.stage_summary("student") is None:
         raise UserError(f"{source.path} has no finished student. Run its command again first.")
 
     def essentials(recipe: Recipe) -> dict:
-        shared = {"window": True, "env": {"size"}, "labels": {"source"}, "segmenter": {"distil"}}
+        roles = ("teacher", "student") if ours.segmenter.distil else ("student",)
+        networks = {"distil": True} | {role: set(NetworkSettings.model_fields) for role in roles}
+        shared = {"window": True, "env": {"size"}, "labels": {"source"}, "segmenter": networks}
         return recipe.model_dump(include=shared)  # type: ignore[arg-type]
 
     if changes := differences(essentials(theirs), essentials(ours)):
         raise UserError(
             f"The segmenter in {source.path} does not fit this run: {'; '.join(changes)}. "
-            "Give this run the same values, or train another segmenter."
+            "Give this run the same recipe and values, or train another segmenter."
+        )
+    task = _origin(record)["task"]
+    if task != job.task.name and theirs.labels.folder is None:  # footage belongs to no task
+        log.warning(
+            "The segmenter in %s was trained on %s, not %s. Look at its masks in %s.",
+            source.path,
+            task,
+            job.task.name,
+            job.run.path / "mask_check" / "masks.png",
         )
 
 
@@ -49,7 +66,10 @@ def check_copies(job: Job, source: RunFolder) -> None:
 
 
 def copy_segmenter(job: Job, source: RunFolder) -> None:
-    """Copy the stages' files, so that this run stands alone."""
+    """Copy the stages' files, so that this run stands alone, and record how they were made."""
+    if job.run.stage_summary("student") is None:
+        origin = {"segmenter_from": str(source.path.resolve()), ORIGIN: _origin(source.record())}
+        write_json(job.run.record_file, job.run.record() | origin)
     for stage in STAGES:
         summary = source.stage_summary(stage)
         if summary is None or job.run.stage_summary(stage) is not None:
@@ -59,3 +79,10 @@ def copy_segmenter(job: Job, source: RunFolder) -> None:
                 with atomic_path(job.run.path / stage / path.name) as partial:
                     shutil.copyfile(path, partial)
         job.run.finish_stage(stage, summary)
+
+
+def _origin(record: dict[str, Any]) -> dict[str, Any]:
+    """How a run's segmenter was trained, by that run or by one that it took it from."""
+    own = {name: record.get(name) for name in ("task", "recipe", "backgrounds")}
+    settings = {name: record["settings"].get(name) for name in _TRAINING}
+    return record.get(ORIGIN) or own | {"settings": settings}

@@ -1,6 +1,5 @@
 """Stage 2: RL in the training scene, with a pause to refine the segmenter if the recipe has one."""
 
-import copy
 import math
 from functools import partial
 from pathlib import Path
@@ -80,6 +79,7 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
         run(until=math.ceil(recipe.refine.at * recipe.steps))
         student.load_state_dict(refined_student(job, _exploring(policy, job)).state_dict())
     run(until=recipe.steps)
+    job.run.evaluation_file.unlink(missing_ok=True)  # an earlier policy's scores
     save_trained(job.run.policy_file, Trained(job.task.name, recipe, job.facts, policy))
     done = training.counters
     return {"agent_steps": done.steps, "updates": done.updates, "seconds": round(done.seconds, 1)}
@@ -104,7 +104,7 @@ def _interim_scores(
     recipe, every = job.recipe, job.recipe.evaluation.every
     if every is None or before // every == after // every or after == recipe.steps:
         return {}
-    frozen = copy.deepcopy(policy).cpu().eval()
+    frozen = policy.cpu_copy().eval()
     player = Player(job.task, recipe.env, data, evaluation_seed(recipe.seed), frozen)
     scenes = [scene for scene in job.task.scenes if not job.task.missing(scene, data, recipe.env)]
     scores = score_scenes(player, scenes, recipe.evaluation.episodes, job.threads)

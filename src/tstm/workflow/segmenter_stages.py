@@ -10,7 +10,7 @@ import numpy as np
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
-from tstm.core.types import Clip, mask_iou
+from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, mask_iou
 from tstm.labels import davis, transfer
 from tstm.labels.simulator import Behaviour, random_behaviour, record_clips
 from tstm.labels.table import load_clips, save_clips, with_labels
@@ -27,7 +27,6 @@ from tstm.workflow.job import Job
 CLIPS = "clips.safetensors"
 WEIGHTS = "weights.safetensors"
 SNAPSHOT = "snapshot.safetensors"
-NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
 
 
 def check_labels(job: Job) -> None:

@@ -71,7 +71,7 @@ def train(
     videos = data_folder(None if data is None else Path(data))
     named = {"method": method, "seed": seed, "steps": steps}
     source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
-    job = _prepare(task, recipe, named, settings, out, device, threads, source=source)
+    job = _prepare(task, recipe, named, settings, out, device, threads, source=source, data=videos)
     needs, run = job.recipe.needs, job.run
     if run.stage_summary("rl") is None:
         if source is not None:
@@ -140,6 +140,7 @@ def _prepare(
     threads: int | None,
     label: str | None = None,
     source: RunFolder | None = None,
+    data: Path | None = None,
 ) -> Job:
     found = find_task(task)
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
@@ -147,7 +148,7 @@ def _prepare(
     name = f"{found.name}-{label or resolved.method}-{recipe_name(recipe)}-seed{resolved.seed}"
     folder = Path(out).expanduser() if out else Path("runs", re.sub(r"[^\w.-]+", "_", name))
     keep_freed_memory()
-    return Job.prepare(found, resolved, folder, device, threads)
+    return Job.prepare(found, resolved, folder, device, threads, data)
 
 
 def _announce(job: Job) -> None:
@@ -165,6 +166,13 @@ def _announce(job: Job) -> None:
         recipe.steps * job.facts.action_repeat,
         job.device.type.upper(),
     )
+    if recipe.steps < (first := recipe.needs.rollout or recipe.loop.random_steps):
+        log.warning(
+            "This run ends before its first update, at agent step %d, so its policy will be "
+            "untrained. Raise --steps, or lower %s.",
+            first,
+            "the method's rollout" if recipe.needs.rollout else "--loop.random-steps",
+        )
 
 
 def _preview(job: Job, scores: dict[str, Any], data: Path) -> None:

@@ -48,7 +48,7 @@ def library() -> ctypes.CDLL | None:
 @cache
 def _load(compiler: str) -> ctypes.CDLL | None:
     try:
-        kept = platformdirs.user_cache_path("tstm") / "kernels" / f"{_fingerprint()}.so"
+        kept = platformdirs.user_cache_path("tstm") / "kernels" / f"{_fingerprint(compiler)}.so"
         with suppress(OSError):  # not built yet, or damaged
             if kept.with_suffix(".sha256").read_bytes() == _digest(kept):
                 return ctypes.CDLL(str(kept))
@@ -84,10 +84,12 @@ def _digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).hexdigest().encode()
 
 
-def _fingerprint() -> str:
-    """Of the sources and the processor, since the machines of a cluster may share one home."""
+def _fingerprint(compiler: str) -> str:
+    """Of sources, compiler and processor, since the machines of a cluster may share one home."""
+    version = subprocess.run([compiler, "--version"], capture_output=True, check=False).stdout
+    release = version.decode(errors="replace").partition("\n")[0]  # the rest may be translated
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     features = next((line for line in lines if line.startswith(("flags", "Features"))), "")
     sources = [path.read_text() for path in sorted(SOURCES.glob("*.[ch]"))]
-    parts = [platform.machine(), features, *FLAGS, *sources]
+    parts = [platform.machine(), features, compiler, release, *FLAGS, *sources]
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]

@@ -12,8 +12,9 @@ import torch
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.runs import RunFolder, flatten
+from tstm.core.workers import WORKER_MEMORY
 from tstm.report.published import published_figure
-from tstm.workflow.budget import WORKER, Budget, estimate
+from tstm.workflow.budget import Budget, estimate
 from tstm.workflow.job import Job
 from tstm.workflow.sweep.plan import Plan, PlannedRun
 
@@ -60,7 +61,8 @@ def run_costs(plan: Plan, on_gpu: bool, threads: int) -> dict[str, Cost]:
         if (key := keys[run.row.folder]) not in budgets:
             budgets[key] = budget_of(run)
         if budget := budgets[key]:
-            costs[run.name] = Cost(budget.memory + WORKER, budget.disk, budget.disk - budget.replay)
+            memory = budget.memory + WORKER_MEMORY
+            costs[run.name] = Cost(memory, budget.disk, budget.disk - budget.replay)
     for problem, name in problems.items():
         log.warning("%s could not be set up on this machine: %s", name, problem)
     return costs

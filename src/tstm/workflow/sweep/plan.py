@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -16,11 +16,11 @@ from tstm.core.console import log
 from tstm.core.errors import UserError, canonical
 from tstm.core.files import read_json
 from tstm.core.runs import RunFolder, flatten
+from tstm.core.types import Images
 from tstm.envs.tasks import Task, find_task
-from tstm.media.backgrounds import BackgroundFolder
 from tstm.methods.table import METHODS, method_name
 from tstm.workflow import recipe as recipes
-from tstm.workflow.job import refuse_other_settings
+from tstm.workflow.job import refuse_other_settings, training_images
 from tstm.workflow.label_default import resolve_for
 from tstm.workflow.settings import Recipe
 from tstm.workflow.sweep.grid import MOST_RUNS, Flags, Sweep, as_flag
@@ -115,8 +115,9 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
         raise UserError(f"That is {count} runs, and a sweep holds up to {MOST_RUNS}. Split it.")
     if (out.exists() and not out.is_dir()) or (out / "run.json").exists():
         raise UserError(f"{out} is a file or a single run. Choose another --out.")
+    images = cache(lambda backgrounds: training_images(backgrounds, data))
     with _each_message_once():
-        rows = _with_segmenters(sweep, list(_rows(sweep, data)))
+        rows = _with_segmenters(sweep, list(_rows(sweep, data)), images)
     folders: dict[str, Row] = {}
     for row in rows:
         if (other := folders.setdefault(row.folder.casefold(), row)) is not row:
@@ -127,7 +128,8 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
     for seed in sweep.seeds:
         for row in rows:
             recipe, name = row.recipe.model_copy(update={"seed": seed}), f"{row.folder}/seed{seed}"
-            runs.append(PlannedRun(row, recipe, name, _state(RunFolder(out / name), row, recipe)))
+            state = _state(RunFolder(out / name), row, recipe, images(recipe.backgrounds))
+            runs.append(PlannedRun(row, recipe, name, state))
     built_in = canonical(sweep.recipe) in recipes.BUILT_IN
     recipe_path = sweep.recipe if built_in else str(Path(sweep.recipe).expanduser().resolve())
     return Plan(sweep.name, recipe_path, out.resolve(), runs)
@@ -157,10 +159,14 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
     scenes = {task.name: _scenes(task, data) for task in tasks}
     resolve = cache(lambda task, *flags: resolve_for(task, sweep.recipe, dict(flags)))
     seen = set()
+    unused: dict[str, bool] = {}
     for method in sweep.methods:
         for variant, changes in sweep.rows():
             plain = {"method": method_name(changes.get("method", method))} | sweep.settings
             flags = plain | changes | {"method": plain["method"]}
+            own = {name for name in flags if recipes.applies_to(plain["method"], name)}
+            unused |= {name: unused.get(name, True) and name not in own for name in flags}
+            plain, flags = ({n: v for n, v in f.items() if n in own} for f in (plain, flags))
             usual = [resolve(task, *plain.items()) for task in tasks]
             try:
                 resolved = [resolve(task, *flags.items()) for task in tasks]
@@ -179,6 +185,8 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
             name = "" if stored == [recipe.stored() for recipe in usual] else variant
             for task, recipe in zip(tasks, resolved, strict=True):
                 yield Row(task, name, recipe, flags, scenes[task.name])
+    if names := [name for name in unused if unused[name]]:
+        log.warning("No method of this sweep has %s, so that changes nothing.", ", ".join(names))
 
 
 def _scenes(task: Task, data: Path | None) -> list[str]:
@@ -188,14 +196,16 @@ def _scenes(task: Task, data: Path | None) -> list[str]:
     return [scene for scene in task.scenes if scene not in missing]
 
 
-def _with_segmenters(sweep: Sweep, rows: list[Row]) -> list[Row]:
+def _with_segmenters(
+    sweep: Sweep, rows: list[Row], images: Callable[[str | None], Images]
+) -> list[Row]:
     """`tstm segmenter` resolves the recipe for tstm, so its flags are what differs from that."""
     usual = cache(lambda task: stage_1_settings(recipes.resolve_recipe(task, sweep.recipe, {})))
-    pictures = cache(lambda folder: folder and BackgroundFolder(folder).describe())
 
     def completed(row: Row) -> Row:
         wanted = stage_1_settings(row.recipe)
-        key = _digest([row.task.name, wanted, pictures(row.recipe.backgrounds)])
+        pictures = row.recipe.backgrounds and images(row.recipe.backgrounds).describe()
+        key = _digest([row.task.name, wanted, pictures])
         flags = {n: as_flag(v) for n, v in wanted.items() if v != usual(row.task.name)[n]}
         flags["labels.source"] = wanted["labels.source"]  # its default depends on the task
         needed = row.recipe.needs.segmenter
@@ -204,12 +214,12 @@ def _with_segmenters(sweep: Sweep, rows: list[Row]) -> list[Row]:
     return list(map(completed, rows))
 
 
-def _state(folder: RunFolder, row: Row, recipe: Recipe) -> str:
+def _state(folder: RunFolder, row: Row, recipe: Recipe, images: Images) -> str:
     folder.check_usable()
     if not folder.record_file.exists():
         return "new"
     if folder.record()["settings"] != recipe.stored():
-        refuse_other_settings(folder, row.task, recipe)
+        refuse_other_settings(folder, row.task, recipe, images)
     try:
         scored = read_json(folder.evaluation_file).get("scenes", {})
     except (FileNotFoundError, UserError):  # the run itself will say what is damaged

@@ -59,7 +59,7 @@ def run_command(place: Place, name: str, words: list[str]) -> Outcome:
         log.write(os.fsencode(f"\n$ tstm {shlex.join(words)}\n"))
         start = log.tell()
         with subprocess.Popen(
-            [sys.executable, "-u", "-m", f"{__package__}.child", *words],
+            [sys.executable, "-P", "-u", "-m", f"{__package__}.child", *words],
             stdin=subprocess.PIPE,
             stdout=log,
             stderr=log,

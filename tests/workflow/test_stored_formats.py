@@ -1,0 +1,55 @@
+"""A run that an earlier release wrote still works. If this fails, mend the code, not the run.
+
+`recorded.npz` holds windows of the toy task, with the actions and masks that the run gave then.
+Pictures, TensorBoard events and the teacher's weights are left out, for size.
+"""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tstm
+from tstm.labels.table import load_clips
+
+STORED = Path(__file__).parents[1] / "stored" / "format_1"
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(STORED / "run", tmp_path / "run")
+
+
+def stored_score():
+    return json.loads((STORED / "run/evaluation.json").read_text())["scenes"]["train"]
+
+
+def test_it_acts_and_segments_as_recorded(run):
+    with np.load(STORED / "recorded.npz") as recorded:
+        windows, actions, masks = (recorded[name] for name in ("windows", "actions", "masks"))
+    assert np.ptp(actions, axis=0).min() > 0.01 and 0.01 < masks.mean() < 0.5
+    np.testing.assert_allclose(tstm.load_policy(run).act(windows), actions, atol=2e-4)
+    assert (tstm.load_segmenter(run).segment(windows) != masks).mean() < 1e-3
+
+
+def test_its_stages_can_be_read(run):
+    assert load_clips(run / "labels/clips.safetensors")[0].frames.shape[1:] == (32, 32, 3)
+    shutil.rmtree(run / "rl")
+    (run / "policy.safetensors").unlink()
+    with np.load(STORED / "recorded.npz") as recorded:
+        found = tstm.load_segmenter(run).segment(recorded["windows"])
+        assert (found != recorded["masks"]).mean() < 1e-3
+
+
+def test_it_scores_as_recorded(run):
+    score = tstm.evaluate(run, scenes=["train"], threads=1)["scenes"]["train"]
+    assert score["returns"] == pytest.approx(stored_score()["returns"], abs=0.01)
+
+
+def test_it_is_reported_on(run, tmp_path):
+    tstm.write_report(run, tmp_path / "report")
+    (row,) = csv.DictReader((tmp_path / "report/runs.csv").read_text("utf-8-sig").splitlines())
+    assert float(row["return"]) == pytest.approx(stored_score()["mean"])
