@@ -48,7 +48,13 @@ def results(run):
 @contextmanager
 def started(marker, *words):
     environment = os.environ | {"STALL": str(marker)}
-    process = psutil.Popen([sys.executable, "-m", *words], env=environment, start_new_session=True)
+    process = psutil.Popen(
+        [sys.executable, "-m", *words],
+        env=environment,
+        start_new_session=True,
+        # A shell's background jobs inherit an ignored Ctrl-C.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
     try:
         yield process
     finally:
