@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from tstm.core.settings import Settings
 from tstm.rl.small_trunks import CompactTrunk, GlimpseTrunk
 from tstm.rl.trunk import ConvTrunk, Trunk
+from tstm.tensors.native.dense import Dense
 from tstm.tensors.native.library import runs_natively
 from tstm.tensors.native.stack import ROWS, conv_stack
 
@@ -77,19 +78,19 @@ def build_trunk(settings: NetworkSettings, shape: tuple[int, ...]) -> Trunk:
     return PaperTrunk(shape)
 
 
-def projection(inputs: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())
+def projection(inputs: int, outputs: int) -> Dense:
+    return Dense(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())
 
 
-def mlp(inputs: int, hidden: int, outputs: int, norm: type[nn.Module] | None) -> nn.Sequential:
+def mlp(inputs: int, hidden: int, outputs: int, norm: type[nn.Module] | None) -> Dense:
     """Two hidden layers, each followed by `norm`, if any, and ReLU."""
     layers: list[nn.Module] = []
     for width in (inputs, hidden):
         layers += [nn.Linear(width, hidden), *([norm(hidden)] if norm else []), nn.ReLU(True)]
-    return nn.Sequential(*layers, nn.Linear(hidden, outputs))
+    return Dense(*layers, nn.Linear(hidden, outputs))
 
 
-def head(inputs: int, outputs: int, settings: NetworkSettings) -> nn.Sequential:
+def head(inputs: int, outputs: int, settings: NetworkSettings) -> Dense:
     return mlp(inputs, settings.hidden, outputs, nn.LayerNorm if settings.layer_norm else None)
 
 

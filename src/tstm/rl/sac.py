@@ -13,6 +13,7 @@ from tstm.rl.learner import Metrics, Setup, Stateful
 from tstm.rl.networks import NetworkSettings, Trunk, build_trunk, head, mlp, prepare, projection
 from tstm.rl.policy import Actor, PixelPolicy
 from tstm.rl.replay import Batch, Replay
+from tstm.tensors.native.adam import Adam
 from tstm.tensors.randomness import Randomness
 
 
@@ -61,10 +62,10 @@ class Critic(nn.Module):
     def encode(self, views: Tensor) -> Tensor:
         return self.projection(self.trunk(views))
 
-    def forward(self, features: Tensor, action: Tensor) -> Tensor:
-        """Both Q values, [B, 2]."""
+    def forward(self, features: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
+        """Both Q values, [B, 2]. `frozen`: the heads' own gradients will not be needed."""
         inputs = torch.cat([features, action], 1)
-        return torch.cat([self.q1(inputs), self.q2(inputs)], 1)
+        return torch.cat([self.q1(inputs, frozen), self.q2(inputs, frozen)], 1)
 
 
 class Target(NamedTuple):
@@ -193,7 +194,7 @@ class SacCore:
                 features = self.critic.projection(trunk)
             policy = self.actor.gaussian(self.actor.projection(trunk))
         action, log_prob = policy.sample(self.random)
-        value = self._pool(self.critic(features, action))
+        value = self._pool(self.critic(features, action, frozen=True))
         return self.log_alpha.detach().exp() * log_prob - value, log_prob, policy
 
     def step_actor(self, loss: Tensor, log_prob: Tensor) -> Metrics:
@@ -244,7 +245,7 @@ def adam(
     parameters: Sequence[Tensor], lr: float, beta: float = 0.9, decay: float = 0.0
 ) -> torch.optim.Adam:
     fused = parameters[0].device.type != "meta"
-    return torch.optim.Adam(parameters, lr, (beta, 0.999), weight_decay=decay, fused=fused)
+    return Adam(parameters, lr, (beta, 0.999), weight_decay=decay, fused=fused)
 
 
 def _parameters(module: nn.Module, children: str) -> list[Tensor]:

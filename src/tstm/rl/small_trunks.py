@@ -4,6 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from tstm.rl.trunk import ConvTrunk, Trunk
+from tstm.tensors.native.compact import small_trunk
+from tstm.tensors.native.dense import Dense
+from tstm.tensors.native.library import runs_natively
 
 
 def with_differences(steps: Tensor, gain: float) -> Tensor:
@@ -12,12 +15,18 @@ def with_differences(steps: Tensor, gain: float) -> Tensor:
 
 
 class CompactTrunk(ConvTrunk):
+    LAYERS = (16, 6, 3), (32, 3, 2), (32, 3, 1)
+
     def __init__(self, shape: tuple[int, ...], motion_gain: float) -> None:
         frames, channels, side, _ = shape
-        super().__init__(frames * channels, side, [(16, 6, 3), (32, 3, 2), (32, 3, 1)])
-        self.motion_gain = motion_gain
+        super().__init__(frames * channels, side, list(self.LAYERS))
+        self.motion_gain, self.shape = motion_gain, tuple(shape)
 
     def forward(self, views: Tensor) -> Tensor:
+        parameters: list[Tensor] = [p for conv in self.convs for p in conv.parameters(False)]
+        native = runs_natively(views, parameters[0]) and not views.requires_grad
+        if native and views.shape[1:] == self.shape and len(views):
+            return small_trunk(views, self.motion_gain, self.LAYERS, parameters)
         planes = with_differences(views / 128, self.motion_gain).flatten(1, 2).unbind(1)
         # Channels-last. With so few channels, stacking is several times faster than `contiguous`.
         return self.convolve(torch.stack(planes, 3).permute(0, 3, 1, 2)).relu()
@@ -31,7 +40,7 @@ class GlimpseTrunk(Trunk):
     def __init__(self, shape: tuple[int, ...], hidden: int, motion_gain: float) -> None:
         super().__init__()
         frames, length = shape
-        self.code = nn.Sequential(
+        self.code = Dense(
             nn.Linear(length - 2, hidden),
             nn.LayerNorm(hidden),
             nn.ELU(),

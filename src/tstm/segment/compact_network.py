@@ -1,11 +1,16 @@
 """A segmenter at a tenth of the paper's student's cost, which trains in minutes on a CPU."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.settings import NetworkSettings
+from tstm.tensors.native import compact
+from tstm.tensors.native.library import runs_natively
 
 LSTM_WIDTH = 16
 
@@ -43,6 +48,12 @@ class CompactNetwork(SegmenterNetwork):
         nn.init.constant_(self.head.bias, -3)  # most pixels are background
 
     def encode(self, frames: Tensor) -> list[Tensor]:
+        whole = frames.shape[1:] == (3, self.size, self.size)
+        if whole and not frames.requires_grad and self._runs_natively(frames):
+            first = self.stem[0], self.down1[0], self.down2[0], self.overall, self.context
+            layers = *first, self.merge[0], *(block[0] for block in self.blocks)
+            merged, fine = compact.encode(frames, [self.place, *_weights_and_biases(layers)])
+            return [merged, merged, fine]
         fine = self.stem(F.pixel_unshuffle(frames - 0.5, 2))
         middle = self.down1(fine)
         # With a fixed camera, where a thing is says much about whether it is the agent.
@@ -56,8 +67,20 @@ class CompactNetwork(SegmenterNetwork):
 
     def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
         merged, fine = skips
+        if fine.shape[2:] == (self.size // 2,) * 2 and self._runs_natively(hidden):
+            return compact.decode(hidden + merged, fine, _weights_and_biases((self.up, self.head)))
         folded = self.head((self.up(hidden + merged) + fine).relu_())
         # A pixel shuffle whose gradient stays channels-last, as the layers before it expect.
         _, _, height, width = folded.shape
         squares = folded.permute(0, 2, 3, 1).unflatten(3, (2, 2))
         return squares.transpose(2, 3).reshape(-1, 1, 2 * height, 2 * width)
+
+    def _runs_natively(self, maps: Tensor) -> bool:
+        settings = self.settings
+        fits = self.size % 4 == 0 and not any(width % compact.LANES for width in settings.channels)
+        fits = fits and settings.blocks <= compact.MOST_BLOCKS
+        return fits and runs_natively(maps, self.place) and len(maps) > 0
+
+
+def _weights_and_biases(layers: Iterable[Any]) -> list[Tensor]:
+    return [parameter for layer in layers for parameter in (layer.weight, layer.bias)]

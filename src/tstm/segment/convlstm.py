@@ -3,7 +3,12 @@
 import torch
 from torch import Tensor, nn
 
+from tstm.tensors.native.compact import LANES, lstm_windows
 from tstm.tensors.native.layers import dense_lstm, infers_natively, separable_lstm
+from tstm.tensors.native.library import runs_natively
+
+TRAINS_NATIVELY = 32
+"""The widest state whose gradients the kernels find faster than PyTorch."""
 
 
 class ConvLstm(nn.Module):
@@ -26,6 +31,10 @@ class ConvLstm(nn.Module):
             if isinstance(self.gates, nn.Conv2d):
                 return dense_lstm(inputs, self.gates)
             return separable_lstm(inputs, *self.gates)
+        _, width, height, side = inputs[0].shape
+        fits = isinstance(self.gates, nn.Sequential) and height == side and width % LANES == 0
+        if fits and width <= TRAINS_NATIVELY and runs_natively(inputs[0], *self.parameters()):
+            return lstm_windows(inputs, list(self.parameters()))
         hidden = cell = torch.zeros_like(inputs[0])
         outputs = []
         for features in inputs:

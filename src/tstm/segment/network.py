@@ -32,7 +32,7 @@ class SegmenterNetwork(nn.Module):
 
     def features(self, windows: Tensor) -> list[Tensor]:
         """`encode` of every frame, time-major, so that each step of the ConvLSTM is one block."""
-        frames = windows.transpose(0, 1).flatten(0, 1) / 255
+        frames = (windows.permute(1, 0, 3, 4, 2).flatten(0, 1) / 255).permute(0, 3, 1, 2)
         return self.encode(frames.contiguous(memory_format=torch.channels_last))
 
     def logits(self, encoded: list[Tensor], frames: int, newest: int | None = None) -> Tensor:
@@ -43,7 +43,8 @@ class SegmenterNetwork(nn.Module):
         hidden = list(features.unflatten(0, (frames, batch)).unbind())
         for lstm in self.lstms:
             hidden = lstm(hidden)
-        skips = [skip[(frames - newest) * batch :] for skip in skips]
+        if newest < frames:  # even a whole slice would cost its gradient a copy
+            skips = [skip[(frames - newest) * batch :] for skip in skips]
         logits = self.decode(torch.cat(hidden[-newest:]), *skips)
         return logits[:, 0].unflatten(0, (newest, batch)).transpose(0, 1)
 

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -20,6 +21,7 @@ from tstm.core.console import log
 
 SOURCES = Path(__file__).parent
 FLAGS = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
+FLAGS += ["-fno-math-errno", "-fno-trapping-math"]  # no result changes, and more loops vectorise
 FLAGS += ["-fno-tree-ter"]  # otherwise gcc reorders the products' loads and runs out of registers
 
 
@@ -32,10 +34,21 @@ def runs_natively(*tensors: Tensor) -> bool:
     return suitable and library() is not None
 
 
-def call(name: str, *arguments: Tensor | int | None) -> int:
-    """Run a kernel. Tensors go as bare addresses, so the caller answers for shape and layout."""
-    words = (a.data_ptr() if isinstance(a, Tensor) else a for a in arguments)
-    return getattr(library(), name)(*map(ctypes.c_void_p, words))
+def call(name: str, *arguments: Tensor | int | Sequence[Tensor | int | None] | None) -> int:
+    """Run a kernel. Tensors go as bare addresses, so the caller answers for shape and layout.
+
+    A sequence goes as an array of addresses or numbers.
+    """
+    return getattr(library(), name)(*map(_word, arguments))
+
+
+def _word(argument: Tensor | int | Sequence[Tensor | int | None] | None) -> object:
+    if isinstance(argument, Tensor):
+        return ctypes.c_void_p(argument.data_ptr())
+    if argument is None or isinstance(argument, int):
+        return ctypes.c_void_p(argument)
+    words = [item.data_ptr() if isinstance(item, Tensor) else item for item in argument]
+    return (ctypes.c_void_p * len(words))(*words)
 
 
 def library() -> ctypes.CDLL | None:
@@ -54,7 +67,8 @@ def _load(compiler: str) -> ctypes.CDLL | None:
                 return ctypes.CDLL(str(kept))
         with tempfile.TemporaryDirectory() as folder:
             built = Path(folder, kept.name)
-            command = [compiler, *FLAGS, *map(str, sorted(SOURCES.glob("*.c"))), "-o", str(built)]
+            sources = map(str, sorted(SOURCES.glob("*.c")))
+            command = [compiler, *FLAGS, *sources, "-lm", "-o", str(built)]
             subprocess.run(command, check=True, capture_output=True, text=True)
             with suppress(OSError):  # a read-only home: build again next time
                 return ctypes.CDLL(str(_keep(built, kept)))

@@ -1,20 +1,11 @@
 /* One step of a ConvLSTM, on [N, H, W, C] floats. */
 
+#define WIDEST_VECTORS
+
 #include "vectors.h"
 
 #define PIXELS 24 /* whose gates are computed together */
 #define WIDEST 256 /* channels of the hidden state */
-
-/* To about one unit in the last place: 2^n times a series on what is left. */
-INLINE vec exponential(vec x) {
-    const float rounder = 12582912; /* 1.5 * 2^23: adding it leaves an integer in the low bits */
-    x = -at_least(-at_least(x, ZERO - 30), ZERO - 30); /* products of gates stay normal numbers */
-    vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
-    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    vec tail = 1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)));
-    vec series = 1 + r * (1 + r * (.5f + r * (1.f / 6 + r * tail)));
-    return series * (vec)(((lanes)shifted + 127) << 23);
-}
 
 /* sigmoid(gate) * tanh(value), with one division. */
 INLINE vec gated(vec gate, vec value) {
@@ -51,16 +42,16 @@ void lstm_from_gates(const float *gates, float *cell, float *hidden, long pixels
 INLINE void depthwise(const float *pixel, const float *taps, float *out, long y, long x,
                       long height, long side, long width) {
     int inner = y > 0 && x > 0 && y + 1 < height && x + 1 < side;
-    for (long c = 0; c < width; c += 2 * LANES) {
-        vec left = ZERO, right = ZERO;
+    for (long c = 0; c < width; c += 16) {
+        vec sums[16 / LANES] = {0};
         UNROLLED for (int i = -1; i < 2; i++) UNROLLED for (int j = -1; j < 2; j++) {
             if (!inner && ((size_t)(y + i) >= (size_t)height || (size_t)(x + j) >= (size_t)side))
                 continue;
             const float *in = pixel + (i * side + j) * width + c;
             const float *tap = taps + (3 * i + j + 4) * 2 * width + c;
-            left += AT(in) * AT(tap), right += AT(in + LANES) * AT(tap + LANES);
+            UNROLLED for (int k = 0; k < 16; k += LANES) sums[k / LANES] += AT(in + k) * AT(tap + k);
         }
-        AT(out + c) = left, AT(out + c + LANES) = right;
+        UNROLLED for (int k = 0; k < 16; k += LANES) AT(out + c + k) = sums[k / LANES];
     }
 }
 

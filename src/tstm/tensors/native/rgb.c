@@ -2,6 +2,8 @@
 
    Three channels are too few to repay Winograd's transforms, so this follows the definition. */
 
+#define WIDEST_VECTORS
+
 #include "vectors.h"
 
 #define ROW (512 + 8) /* floats in a padded row of the largest frame */

@@ -3,11 +3,14 @@
    A masked frame is mostly zero, so each of its rows is visited only from its first non-zero
    pixel to its last. Kernels are [C, 3, 3, 32]. */
 
+#define WIDEST_VECTORS
+
 #include "vectors.h"
 
 #define OUTPUTS 32
 #define VECTORS (OUTPUTS / LANES)
 
+/* Whether eight pixels are all zero. */
 INLINE int blank(const float *pixels) {
     unsigned long long words[4];
     memcpy(words, pixels, sizeof words);
@@ -17,9 +20,9 @@ INLINE int blank(const float *pixels) {
 /* The output columns [*from, *to) that see anything of this row. */
 INLINE void span(const float *row, long width, long *from, long *to) {
     long start = 0, stop = width;
-    while (start + LANES <= stop && blank(row + start)) start += LANES;
+    while (start + 8 <= stop && blank(row + start)) start += 8;
     while (start < stop && row[start] == 0) start++;
-    while (stop - LANES >= start && blank(row + stop - LANES)) stop -= LANES;
+    while (stop - 8 >= start && blank(row + stop - 8)) stop -= 8;
     while (start < stop && row[stop - 1] == 0) stop--;
     *from = start < 2 ? 0 : (start - 1) / 2;
     *to = start == stop ? 0 : least((stop + 1) / 2, (width - 1) / 2);

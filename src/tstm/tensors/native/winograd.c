@@ -4,6 +4,8 @@
    144. Summed over input channels, each of the 36 points is one small matrix product, taken over
    a block of tiles that stays in cache. */
 
+#define WIDEST_VECTORS
+
 #include "vectors.h"
 
 #define BLOCK 12 /* tiles */
@@ -104,7 +106,7 @@ INLINE void spread_doubled(const float **pixels, long channels, float *points, l
     }
 }
 
-/* A' m A of one tile and eight channels: y[4][4]. */
+/* A' m A of one tile and one vector of channels: y[4][4]. */
 INLINE void gather_output(const float *point, long gap, vec *y, const int doubled) {
     vec half[36], in[6];
     UNROLLED for (int i = 0; i < 6; i++) {
@@ -140,7 +142,8 @@ long scratch_floats(long inputs, long outputs) {
 }
 
 INLINE vec pair_sums(vec a, vec b) {
-    const lanes even = {0, 2, 4, 6, 8, 10, 12, 14};
+    lanes even;
+    UNROLLED for (int i = 0; i < LANES; i++) even[i] = 2 * i;
     return __builtin_shuffle(a, b, even) + __builtin_shuffle(a, b, even + 1);
 }
 
@@ -171,7 +174,7 @@ INLINE void finish_tile(const float *points, long gap, const float *bias, const 
         }
     }
     if (finish != HEAD) return;
-    UNROLLED for (int count = 8; count > 1; count /= 2) /* leaves the 16 totals in two vectors */
+    UNROLLED for (int count = 8; count >= 16 / LANES; count /= 2) /* leaves the 16 totals in a row */
         UNROLLED for (int i = 0; i < count; i++) sums[i] = pair_sums(sums[2 * i], sums[2 * i + 1]);
     vec totals[2] = {sums[0] + head[outputs], sums[1] + head[outputs]};
     for (int i = 0; i < high; i++) {
@@ -269,7 +272,7 @@ INLINE void gather_gradient(const float *points, long gap, float *dx, long high,
 
 /* du += v' dm, over the tiles. */
 APART void add_outer_products(const float *v, const float *dm, float *du, long tiles) {
-    product(v, 1, TRUNK, dm, du, TRUNK, tiles, TRUNK, 4, 1);
+    product(v, 1, TRUNK, dm, du, TRUNK, tiles, TRUNK, LANES / 2, 1);
 }
 
 /* The gradients of an unpadded convolution of the trunk's width, whose input x
