@@ -19,8 +19,10 @@ void adam_step(const Entry *entries, long count, const Settings *s) {
     float epsilon = s->epsilon, decay = s->decay;
     for (const Entry *e = entries; e < entries + count; e++) {
         double steps = ++*e->steps;
-        float rate = s->rate / (1 - pow(s->beta1, steps)), scale = 1 / sqrt(1 - pow(s->beta2, steps));
-        float *weights = e->weights, *gradients = e->gradients, *mean = e->mean, *square = e->square;
+        float rate = s->rate / (1 - pow(s->beta1, steps));
+        float scale = 1 / sqrt(1 - pow(s->beta2, steps));
+        float *weights = e->weights, *gradients = e->gradients;
+        float *mean = e->mean, *square = e->square;
 #pragma omp simd
         for (long i = 0; i < e->count; i++) {
             float gradient = gradients[i] + decay * weights[i];

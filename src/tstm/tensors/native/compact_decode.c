@@ -53,7 +53,8 @@ void compact_decode_backward(const float *states, const float *tapes, float *con
         float *d_joined = d_fines + n * floats;
         for (long y = 0, i = 0; y < half; y++)
             for (long x = 0; x < half; x++)
-                UNROLLED for (int k = 0; k < 4; k++) d_folded[i++] = d_logits[unfolded(half, y, x, k)];
+                UNROLLED for (int k = 0; k < 4; k++)
+                    d_folded[i++] = d_logits[unfolded(half, y, x, k)];
         clear(d_joined, floats);
         add_both(&pool, &head, joined, d_folded, d_joined);
         through_relu(d_joined, d_joined, joined, floats);

@@ -87,7 +87,8 @@ void compact_encode(const float *frames, float *const *parameters, const Sizes *
         for (long y = 0, i = 0; y < e.eighth; y++)
             for (long x = 0; x < e.eighth; x++)
                 for (long c = 0; c < wide; c++, i++)
-                    coarse[i] = t.down[i] + (place[c * e.eighth + y] + place[(wide + c) * e.eighth + x]);
+                    coarse[i] =
+                        t.down[i] + (place[c * e.eighth + y] + place[(wide + c) * e.eighth + x]);
         for (long b = 0; b < s->blocks; b++, coarse += e.coarse) {
             float *grown = t.grown + b * e.coarse;
             apply_conv(&pool, &e.block[b], coarse, grown, RECTIFIED);
@@ -116,7 +117,8 @@ static void add_at_peaks(float *d_map, const float *map, const float *peak, cons
                          long cells, long wide) {
     for (long c = 0; c < wide; c += LANES) {
         vec top = AT(peak + c), ties = ZERO;
-        for (long p = 0; p < cells; p++) ties += choose(AT(map + p * wide + c) == top, ZERO + 1, ZERO);
+        for (long p = 0; p < cells; p++)
+            ties += choose(AT(map + p * wide + c) == top, ZERO + 1, ZERO);
         vec share = AT(d_peak + c) / ties;
         for (long p = 0; p < cells; p++)
             AT(d_map + p * wide + c) += choose(AT(map + p * wide + c) == top, share, ZERO);
@@ -170,7 +172,8 @@ void compact_encode_backward(float *const *parameters, const Sizes *s, const flo
     for (long y = 0, i = 0; y < e.eighth; y++)
         for (long x = 0; x < e.eighth; x++)
             for (long c = 0; c < wide; c++, i++)
-                d_place[c * e.eighth + y] += d_places[i], d_place[(wide + c) * e.eighth + x] += d_places[i];
+                d_place[c * e.eighth + y] += d_places[i],
+                    d_place[(wide + c) * e.eighth + x] += d_places[i];
     const Conv *layers[] = {&e.stem, &e.down1, &e.down2, &e.overall, &e.context, &e.merge};
     for (int i = 0; i < 6; i++) store_gradients(layers[i], gradients + STEM + 2 * i);
     for (long b = 0; b < s->blocks; b++) store_gradients(&e.block[b], gradients + BLOCKS + 2 * b);

@@ -125,7 +125,8 @@ static void normalise(float *values, const Parameters *p, const Layer *layer, fl
         AT(column + count * BLOCK) = spread;
         for (long o = 0; o < count; o++) {
             vec unit = AT(column + o * BLOCK) = (AT(column + o * BLOCK) - mean) * spread;
-            AT(output + o * BLOCK + half) = activate(unit * p->scale[o] + p->shift[o], layer->activation);
+            AT(output + o * BLOCK + half) =
+                activate(unit * p->scale[o] + p->shift[o], layer->activation);
         }
     }
 }
@@ -144,11 +145,13 @@ void dense(const float *x, const Layer *layers, const Parameters *parameters, fl
             const Layer *layer = &layers[l];
             const Parameters *p = &parameters[l];
             long size = layer->outputs * BLOCK;
-            float *sums = before + layer->inputs * BLOCK, *after = sums + layer_floats(layer) - size;
+            float *sums = before + layer->inputs * BLOCK;
+            float *after = sums + layer_floats(layer) - size;
             block_product(p->weight, layer->inputs, 1, 0, 1, layer->inputs, before, p->bias, sums,
                           BLOCK, layer->outputs, BLOCK);
             if (layer->normed) normalise(sums, p, layer, after);
-            else for (long i = 0; i < size; i += LANES) AT(sums + i) = activate(AT(sums + i), layer->activation);
+            else for (long i = 0; i < size; i += LANES)
+                AT(sums + i) = activate(AT(sums + i), layer->activation);
             before = after;
         }
         transpose(before, BLOCK, y + first * outputs, outputs, outputs, least(rows - first, BLOCK));
@@ -227,7 +230,8 @@ void dense_backward(const float *dy, const Layer *layers, const Parameters *para
             block_product(parameters[l].weight, 1, inputs, 0, 1, outputs, d + b * jump, NULL,
                           d_before, BLOCK, inputs, BLOCK);
             if (l) copy(d + b * jump, d_before, inputs * BLOCK);
-            else transpose(d_before, BLOCK, dx + b * BLOCK * inputs, inputs, inputs, least(rows - b * BLOCK, BLOCK));
+            else transpose(d_before, BLOCK, dx + b * BLOCK * inputs, inputs, inputs,
+                           least(rows - b * BLOCK, BLOCK));
         }
     }
     release(pool);

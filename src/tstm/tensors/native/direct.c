@@ -10,7 +10,8 @@
 
 Conv open_conv(Pool *pool, float *const *weight_and_bias, long side, long inputs, long outputs,
                long kernel, long stride, long pad) {
-    Conv conv = {side, inputs, outputs, kernel, stride, pad, weight_and_bias[0], weight_and_bias[1]};
+    Conv conv = {side, inputs, outputs, kernel, stride, pad,
+                 weight_and_bias[0], weight_and_bias[1]};
     long across = (side + 2 * pad - kernel) / stride + 1;
     conv.places = across * across, conv.pitch = (side + 2 * pad) * inputs;
     conv.run = kernel * inputs, conv.wide_run = round_up(conv.run, LANES);
@@ -47,7 +48,8 @@ static const float *padded(Pool *pool, Conv *conv, const float *x) {
 #define ACROSS(width, tiles, ...)                                                                 \
     for (long j = 0, left; (left = ((width) - j) / LANES);)                                       \
         if (left == 1) tiles(__VA_ARGS__, j, 8, 1), j += LANES;                                   \
-        else if (left == 2 || left == 4) tiles(__VA_ARGS__, j, LANES == 16 ? 8 : 6, 2), j += 2 * LANES; \
+        else if (left == 2 || left == 4)                                                          \
+            tiles(__VA_ARGS__, j, LANES == 16 ? 8 : 6, 2), j += 2 * LANES;                        \
         else tiles(__VA_ARGS__, j, LANES == 16 ? 8 : 4, 3), j += 3 * LANES
 
 INLINE void forward_tiles(const Conv *conv, const float *x, float *y, int finish, long o,

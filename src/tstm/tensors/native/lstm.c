@@ -49,7 +49,8 @@ INLINE void depthwise(const float *pixel, const float *taps, float *out, long y,
                 continue;
             const float *in = pixel + (i * side + j) * width + c;
             const float *tap = taps + (3 * i + j + 4) * 2 * width + c;
-            UNROLLED for (int k = 0; k < 16; k += LANES) sums[k / LANES] += AT(in + k) * AT(tap + k);
+            UNROLLED for (int k = 0; k < 16; k += LANES)
+                sums[k / LANES] += AT(in + k) * AT(tap + k);
         }
         UNROLLED for (int k = 0; k < 16; k += LANES) AT(out + c + k) = sums[k / LANES];
     }
@@ -70,13 +71,15 @@ void lstm_separable(const float *input, const float *before, const float *taps, 
             long at = (first + t) * width;
             float *out = both + 2 * t * width;
             depthwise(input + at, taps, out, y, x, height, side, width);
-            if (before) depthwise(before + at, taps + width, out + width, y, x, height, side, width);
+            if (before)
+                depthwise(before + at, taps + width, out + width, y, x, height, side, width);
             if (++x == side) x = 0, y = y + 1 == height ? 0 : y + 1;
         }
         memset(both + 2 * used * width, 0, 2 * (PIXELS - used) * width * sizeof(float));
         multiply(both, 2 * width, mix, gates, PIXELS, before ? 2 * width : width, 4 * width);
         for (long t = 0; t < used; t++)
-            for (long c = 0; c < 4 * width; c += LANES) AT(gates + 4 * t * width + c) += AT(bias + c);
+            for (long c = 0; c < 4 * width; c += LANES)
+                AT(gates + 4 * t * width + c) += AT(bias + c);
         advance(gates, cell + first * width, hidden + first * width, used, width);
     }
 }

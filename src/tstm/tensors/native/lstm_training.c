@@ -83,7 +83,8 @@ void lstm_windows(const float *inputs, float *const *parameters, float *states, 
             Tape t = read_tape(tapes, step, &c);
             const float *cell = step > n ? read_tape(tapes, step - count, &c).cell : nothing;
             float *state = states + step * c.floats, *gates = t.gates;
-            join(&c, inputs + step * c.floats, step > n ? state - count * c.floats : nothing, width);
+            join(&c, inputs + step * c.floats,
+                 step > n ? state - count * c.floats : nothing, width);
             depthwise(&c, t.both, 0);
             apply_conv(&pool, &c.mix, t.both, gates, LINEAR);
             for (float *pixel = gates; pixel < gates + 4 * c.floats; pixel += 4 * width) {

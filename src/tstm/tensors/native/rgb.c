@@ -8,7 +8,7 @@
 
 #define ROW (512 + 8) /* floats in a padded row of the largest frame */
 
-/* Two rows of `width` pixels, a multiple of 4, to one pooled row. Kernels are [3, 3, 3, outputs]. */
+/* Two rows of `width` pixels, a multiple of 4, to a pooled row. Kernels: [3, 3, 3, outputs]. */
 APART void pooled_row(const float *rows, const float *kernel, const float *bias, float *y,
                       long width, long outputs) {
     for (long c = 0; c < outputs; c += LANES)
@@ -26,7 +26,8 @@ APART void pooled_row(const float *rows, const float *kernel, const float *bias,
                     __asm__ volatile("" ::: "memory"); /* or gcc keeps pixels and spills sums */
                 }
             UNROLLED for (int p = 0; p < 4; p += 2) {
-                vec most = at_least(at_least(sums[p], sums[p + 1]), at_least(sums[p + 4], sums[p + 5]));
+                vec most = at_least(at_least(sums[p], sums[p + 1]),
+                                    at_least(sums[p + 4], sums[p + 5]));
                 AT(y + (x + p) / 2 * outputs + c) = at_least(most + AT(bias + c), ZERO);
             }
         }

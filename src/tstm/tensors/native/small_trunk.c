@@ -13,7 +13,8 @@ static void open_layers(Pool *pool, Conv *convs, float *const *parameters, const
     long side = s->side, inputs = s->frames * s->channels;
     for (int i = 0; i < LAYERS; i++) {
         const long *layer = s->layers[i];
-        convs[i] = open_conv(pool, parameters + 2 * i, side, inputs, layer[0], layer[1], layer[2], 0);
+        convs[i] =
+            open_conv(pool, parameters + 2 * i, side, inputs, layer[0], layer[1], layer[2], 0);
         side = (side - layer[1]) / layer[2] + 1, inputs = layer[0];
     }
 }
@@ -26,7 +27,8 @@ static void interleave(const float *view, float *input, const Sizes *s, float ga
     for (long c = 0; c < planes; c++) {
         const float *plane = view + c * area, *next = plane + s->channels * area;
         if (c + s->channels < planes)
-            for (long p = 0; p < area; p++) input[p * planes + c] = gain / 128 * (next[p] - plane[p]);
+            for (long p = 0; p < area; p++)
+                input[p * planes + c] = gain / 128 * (next[p] - plane[p]);
         else
             for (long p = 0; p < area; p++) input[p * planes + c] = plane[p] / 128;
     }

@@ -77,7 +77,8 @@ void stem_backward(const float *x, const float *dy, float *dkernel, long count, 
             vec sums[3 * VECTORS] = {0};
             for (long j = from; j < to; j++)
                 UNROLLED for (int i = 0; i < VECTORS; i++) UNROLLED for (int x = 0; x < 3; x++) {
-                    sums[x * VECTORS + i] += row[2 * j + x] * AT(gradient + j * OUTPUTS + i * LANES);
+                    sums[x * VECTORS + i] +=
+                        row[2 * j + x] * AT(gradient + j * OUTPUTS + i * LANES);
                     PIN(sums[x * VECTORS + i]);
                 }
             UNROLLED for (int i = 0; i < 3 * VECTORS; i++)

@@ -1,4 +1,4 @@
-/* `tensors.swap.compose`, a window at a time. Windows, pictures and the result are channels-last. */
+/* `tensors.swap.compose`, a window at a time. Windows, pictures and result are channels-last. */
 
 #include <math.h>
 
@@ -49,7 +49,8 @@ static double pan(const rgb *picture, long side, const Draws *d, rgb *seen, long
         for (long y = 0; y < height; y++) {
             float time = t - frames / 2.f;
             for (int a = 0; a < 2; a++) {
-                float by_x = (a == 0) + time * d->rate[a][0], by_y = (a == 1) + time * d->rate[a][1];
+                float by_x = (a == 0) + time * d->rate[a][0];
+                float by_y = (a == 1) + time * d->rate[a][1];
                 float first = by_x * (1.f / width - 1) + by_y * ((2.f * y + 1) / height - 1);
                 float start = ((first + time * d->rate[a][2] + 1) * side - 1) / 2;
                 trace(start, by_x * side / width, width, side, whole[a], fraction[a]);
@@ -129,7 +130,8 @@ static void paint_agent(rgb *picture, const float *frame, const float *mask, con
             float refill = 1 - at_most(mask[p], 1 - exposure * d->refill);
             rgb colour = recoloured(frame + 3 * p, d->gain);
             if (refill > 0)
-                colour += refill * (inner_colour(frame, mask, nearby, d->gain, y, x, height, width) - colour);
+                colour += refill *
+                          (inner_colour(frame, mask, nearby, d->gain, y, x, height, width) - colour);
             picture[p] = colour + d->bleed * fray * (read_rgb(d->colour) - colour);
         }
 }
@@ -144,7 +146,8 @@ void swap_windows(const float *frame, const float *mask, const float *luck, cons
     float *nearby = take(&pool, area);
     for (const Draws *d = draws; d < draws + count; d++) {
         for (long y = 0; y < side; y++)
-            for (long x = 0; x < side; x++, pictures += 3) source[y * (side + 1) + x] = read_rgb(pictures);
+            for (long x = 0; x < side; x++, pictures += 3)
+                source[y * (side + 1) + x] = read_rgb(pictures);
         float dim = frames * area / pan(source, side, d, window, frames, height, width);
         rgb hue = mean_colour(frame, mask, d->gain, area);
         for (rgb *picture = window; picture < window + frames * area; picture += area) {

@@ -58,7 +58,8 @@ INLINE long round_up(long count, long unit) { return (count + unit - 1) / unit *
 /* Store the first `count` lanes, or all if there are fewer. */
 INLINE void put(float *out, vec value, long count) {
 #if LANES == 16
-    __builtin_ia32_storeups512_mask(out, value, count >= 16 ? -1 : count > 0 ? (1 << count) - 1 : 0);
+    int kept = count >= 16 ? -1 : count > 0 ? (1 << count) - 1 : 0;
+    __builtin_ia32_storeups512_mask(out, value, kept);
 #else
     if (count >= LANES) AT(out) = value;
     else if (count == 4) *(quad *)out = (quad){value[0], value[1], value[2], value[3]};

@@ -174,7 +174,7 @@ INLINE void finish_tile(const float *points, long gap, const float *bias, const 
         }
     }
     if (finish != HEAD) return;
-    UNROLLED for (int count = 8; count >= 16 / LANES; count /= 2) /* leaves the 16 totals in a row */
+    UNROLLED for (int count = 8; count >= 16 / LANES; count /= 2) /* leaves 16 totals in a row */
         UNROLLED for (int i = 0; i < count; i++) sums[i] = pair_sums(sums[2 * i], sums[2 * i + 1]);
     vec totals[2] = {sums[0] + head[outputs], sums[1] + head[outputs]};
     for (int i = 0; i < high; i++) {
