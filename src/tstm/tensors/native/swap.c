@@ -129,9 +129,10 @@ static void paint_agent(rgb *picture, const float *frame, const float *mask, con
             if (mask[p] > 0 ? fray > 1 - d->loss : 1 - luck[p] >= d->growth * nearby[p]) continue;
             float refill = 1 - at_most(mask[p], 1 - exposure * d->refill);
             rgb colour = recoloured(frame + 3 * p, d->gain);
-            if (refill > 0)
-                colour += refill *
-                          (inner_colour(frame, mask, nearby, d->gain, y, x, height, width) - colour);
+            if (refill > 0) {
+                rgb inner = inner_colour(frame, mask, nearby, d->gain, y, x, height, width);
+                colour += refill * (inner - colour);
+            }
             picture[p] = colour + d->bleed * fray * (read_rgb(d->colour) - colour);
         }
 }
