@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tstm.core.types import Frames, Masks
-from tstm.envs.gl import ensure_gl, open_context
+from tstm.envs.gl import ensure_gl, open_context, renderer_name
+from tstm.envs.sieve import Sieve
 
 _GEOM, _SITE = int(mujoco.mjtObj.mjOBJ_GEOM), int(mujoco.mjtObj.mjOBJ_SITE)
 _DEFORMABLE = (mujoco.mjtObj.mjOBJ_TENDON, mujoco.mjtObj.mjOBJ_SKIN, mujoco.mjtObj.mjOBJ_FLEX)
@@ -66,6 +67,7 @@ class Camera:
         self._shapes = self._scene.geoms
         width = round(size * aspect)
         self._area = mujoco.MjrRect(0, 0, width, size)
+        self._sieve: Sieve | None = None
         self._pixels = np.empty((size, width, 3), np.uint8)
         if cheap:
             quality = model.vis.quality
@@ -83,6 +85,16 @@ class Camera:
         self.close = weakref.finalize(self, _free, self._gl, self._context)
         # At exit dm_control may already have shut EGL down, which frees everything.
         self.close.atexit = ensure_gl() != "egl"
+
+    def sift_meshes(self) -> None:
+        """Spare a software renderer the triangles that colour no pixel; see `Sieve`."""
+        if "llvmpipe" not in renderer_name():
+            return
+        whole, self._sieve = self.frame(), Sieve(self._model, self._area)
+        if not np.array_equal(self.frame(), whole):  # this driver samples other points
+            with self._gl.as_current():
+                self._sieve.sift(self._data, self._scene, self._context, None)
+            self._sieve = None
 
     def frame(self) -> Frames:
         return self._render()[::-1].copy()
@@ -116,6 +128,9 @@ class Camera:
             self._model, self._data, self._option, None, self._view, _ALL, self._scene
         )
         with self._gl.as_current():
+            if sieve := self._sieve:
+                points = sieve.centres if self._scene.flags[_ID_COLOURS[0]] else sieve.multisamples
+                sieve.sift(self._data, self._scene, self._context, points)
             mujoco.mjr_render(self._area, self._scene, self._context)
             mujoco.mjr_readPixels(self._pixels, None, self._area, self._context)
         return self._pixels

@@ -57,6 +57,17 @@ def open_context(size: int) -> Any:
     return _open(ensure_gl(), size)
 
 
+@functools.cache
+def renderer_name() -> str:
+    context = open_context(16)
+    from OpenGL import GL  # only now: it settles on a backend when it is imported
+
+    with context.as_current():
+        name: str = GL.glGetString(GL.GL_RENDERER).decode()
+    context.free()
+    return name
+
+
 def _open(backend: str, size: int) -> Any:
     # mujoco.GLContext would be the wrong class if the user's code imported mujoco first.
     headless = backend in ("egl", "osmesa")

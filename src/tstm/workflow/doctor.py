@@ -69,7 +69,7 @@ def _versions() -> Finding:
 
 
 def _rendering() -> Finding:
-    from tstm.envs.gl import ensure_gl, open_context
+    from tstm.envs.gl import ensure_gl, renderer_name
     from tstm.envs.tasks import make_env
 
     backend = ensure_gl()
@@ -78,13 +78,7 @@ def _rendering() -> Finding:
     if not (frame.std() and info["mask"].any()):
         fix = "Update the graphics driver, or install libosmesa6 and set MUJOCO_GL=osmesa."
         return "failed", f"{backend} draws empty frames", fix
-
-    from OpenGL import GL  # only now: it settles on a backend when it is imported
-
-    context = open_context(16)
-    with context.as_current():
-        renderer = GL.glGetString(GL.GL_RENDERER).decode()
-    context.free()
+    renderer = renderer_name()
     if "llvmpipe" in renderer and _has_nvidia_driver():
         fix = (
             "Install NVIDIA's EGL library. In a container, add graphics to "
