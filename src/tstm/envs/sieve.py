@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 _MARGIN = 1 / 128
 """In pixels: twice the step to which a rasteriser rounds corners."""
+_FIELD = 21
 
 
 class SamplePoints:
@@ -20,13 +21,29 @@ class SamplePoints:
     def __init__(self, columns: tuple[int, ...], area: mujoco.MjrRect) -> None:
         self._lines = lines = len(columns)
         self._limits = lines * np.array([[area.width], [area.height]], np.float32)
-        points = np.zeros((lines * area.height + 1, lines * area.width + 1), np.int32)
-        for row, column in enumerate(columns):
-            points[row + 1 :: lines, column + 1 :: lines] = 1
-        self._before = points.cumsum(0, np.int32).cumsum(1, np.int32)
+        # A point is (1, x, y) in three fields of one integer. The total over a box then counts its
+        # points, and if there is only one, says where it is.
+        y, x = np.indices((lines * area.height, lines * area.width))
+        points = (x % lines == np.take(columns, y % lines)) * (
+            1 + (x << _FIELD) + (y << 2 * _FIELD)
+        )
+        self._before = np.pad(points, (1, 0)).cumsum(0).cumsum(1)
 
-    def boxed(self, xy: NDArray[np.float32], corners: NDArray[np.intp]) -> NDArray[np.intp]:
-        """The triangles with a point in their bounding box. `xy` is [2, vertices], in pixels."""
+    def covering(self, xy: NDArray[np.float32], corners: NDArray[np.intp]) -> NDArray[np.intp]:
+        """The triangles that may face the eye and cover a point. `xy`: [2, vertices], in pixels."""
+        kept, totals = self._boxed(xy, corners)
+        triangles = xy.take(corners.take(kept, axis=1), axis=1)
+        count, *place = (totals >> shift & (1 << _FIELD) - 1 for shift in (0, _FIELD, 2 * _FIELD))
+        only = (np.array(place, np.float32) + 0.5) / self._lines
+        # A triangle holds its own centre whenever it faces the eye.
+        x, y = triangles - np.where(count == 1, only, triangles.sum(1) / 3)[:, None]
+        doubt = _MARGIN * ((abs(x) + abs(y)).sum(0) + _MARGIN)
+        return kept[(x * y[[1, 2, 0]] - y * x[[1, 2, 0]]).min(0) > -doubt]
+
+    def _boxed(
+        self, xy: NDArray[np.float32], corners: NDArray[np.intp]
+    ) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+        """The triangles with points in their bounding box, and the total of those points."""
         boxes = np.empty((xy.shape[1], 4), np.int16)
         boxes.T[:2] = ((xy - _MARGIN) * self._lines + 0.5).clip(0, self._limits)
         boxes.T[2:] = -((xy + _MARGIN) * self._lines + 0.5).clip(0, self._limits)
@@ -36,9 +53,10 @@ class SamplePoints:
         kept = np.flatnonzero((left + right < 0) & (bottom + top < 0))
         left, bottom, right, top = abs(boxes.take(kept, axis=0).T.astype(np.intp, order="C"))
         bottom, top = bottom * self._before.shape[1], top * self._before.shape[1]
-        count = self._before.take
-        above = count(top + right) - count(top + left)
-        return kept[above > count(bottom + right) - count(bottom + left)]
+        at = self._before.take
+        totals = at(top + right) - at(top + left) - at(bottom + right) + at(bottom + left)
+        found = np.flatnonzero(totals)
+        return kept[found], totals[found]
 
 
 class Sieve:
@@ -76,9 +94,7 @@ class Sieve:
             if points is None or projected[2].min() <= eye.frustum_near:
                 kept = np.arange(mesh.corners.shape[1])
             else:
-                xy = projected[:2] / projected[2]
-                kept = points.boxed(xy, mesh.corners)
-                kept = kept[_may_face_the_eye(xy.take(mesh.corners.take(kept, axis=1), axis=1))]
+                kept = points.covering(projected[:2] / projected[2], mesh.corners)
             mesh.upload(kept, self._drawn, context)
 
     def _projection(self, eye: mujoco.MjvGLCamera) -> NDArray[np.float64]:
@@ -108,11 +124,3 @@ class _Mesh:
         drawn.mesh_facenormal[rows] = self._normals.take(kept, axis=0)
         drawn.mesh_facenum[self._id] = len(kept)
         mujoco.mjr_uploadMesh(drawn, context, self._id)
-
-
-def _may_face_the_eye(triangles: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """Of [x and y, 3 corners, N]: those that turn left, or may once their corners are rounded."""
-    dx, dy = triangles[:, 1:] - triangles[:, :1]
-    doubt = _MARGIN * ((abs(dx) + abs(dy)).sum(0) + 2 * _MARGIN)
-    facing: NDArray[np.bool_] = dx[0] * dy[1] - dx[1] * dy[0] > -doubt
-    return facing
