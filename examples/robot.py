@@ -48,7 +48,7 @@ class Controller:
 
 
 def shrink(frame: np.ndarray, size: int) -> np.ndarray:
-    """As in training. With OpenCV, cv2.resize(..., interpolation=cv2.INTER_AREA) is faster."""
+    """As in training. If both sides shrink, OpenCV's resize with INTER_AREA is faster."""
     height, width, _ = frame.shape
     if (height, width) == (size, size):
         return frame.copy()  # a camera may reuse its buffer

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+import toy
 
 import tstm
 from tstm.cli.main import main
@@ -159,7 +160,7 @@ def test_the_file_is_valid_and_describes_itself(toy_file, toy_run):
 
 
 def test_a_file_scores_as_its_run_does_on_any_number_of_cores(toy_file, toy_run, capsys):
-    options = ["--scenes", "train", "--episodes", "4", "--json", "--threads"]
+    options = ["--scenes", "train", "--episodes", "4", "--task", toy.TASK, "--json", "--threads"]
     results = []
     for subject, threads in ((toy_run, "1"), (toy_file, "2")):
         capsys.readouterr()
@@ -187,6 +188,7 @@ def test_mistakes_are_refused_with_their_cause(toy_file, toy_run, tmp_path, caps
         "without tstm's metadata": ["eval", altered("foreign.onnx")],
         "Upgrade tstm": ["eval", altered("newer.onnx", tstm_format="99")],
         "incomplete": ["eval", altered("bare.onnx", tstm_format="1")],
+        "--task toy:Toy-v0": ["eval", toy_file],
         "Name its run folder": ["eval", toy_file, "--true-masks"],
         "this policy gives 2": ["eval", toy_file, "--task", "Pendulum-v1"],
     }

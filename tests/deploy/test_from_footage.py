@@ -86,3 +86,13 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, footage, sett
     with pytest.raises(UserError, match=cause):
         train(footage, tmp_path / "seg", settings)
     assert not (tmp_path / "seg").exists()
+
+
+def test_frames_too_large_for_the_memory_are_refused_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("tstm.core.resources.available_memory", lambda: 8e9)
+    clip = tstm.Clip(np.zeros((2, 8, 8, 3), np.uint8), np.ones((2, 8, 8), bool))
+    with pytest.raises(tstm.UserError, match=r"needs about 16\.8 GB .* Lower --env\.size"):
+        tstm.train_segmenter(
+            clip, recipe="paper", settings={"env.size": 512}, out=tmp_path / "run", threads=1
+        )
+    assert not list(tmp_path.iterdir())

@@ -4,9 +4,10 @@ import json
 import runpy
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import cv2
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ import tstm
 from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.core.types import slide_window, start_window
+from tstm.envs.images import resize
 
 ROBOT = Path(__file__).parents[2] / "examples" / "robot.py"
 LOW, HIGH = np.float32([0, -4]), np.float32([10, -3])
@@ -91,9 +93,10 @@ def test_the_robot_repeats_a_whole_episode_without_torch(run, tmp_path):
 
 def test_the_robot_scales_frames_as_training_does_and_reports_a_failed_mask(run):
     robot = runpy.run_path(str(ROBOT))
-    frame = np.random.default_rng(0).integers(0, 256, (75, 110, 3), np.uint8)
-    wanted = cv2.resize(frame, (32, 32), interpolation=cv2.INTER_AREA)
-    np.testing.assert_allclose(robot["shrink"](frame, 32), wanted.astype(int), atol=1)
+    for sides in ((75, 110), (24, 24), (20, 110), (110, 13), (32, 31), (64, 64)):
+        frame = np.random.default_rng(0).integers(0, 256, (*sides, 3), np.uint8)
+        wanted = resize(frame, 32, 32).astype(int)
+        np.testing.assert_allclose(robot["shrink"](frame, 32), wanted, atol=1)
     controller = robot["Controller"](str(run.path.parent / "policy.onnx"))
     for controller.limits, fault in (([1.1, 2], "empty"), ([-2, -1], "full"), ([0, 1], None)):
         assert controller(frame)[1] == fault
@@ -101,7 +104,7 @@ def test_the_robot_scales_frames_as_training_does_and_reports_a_failed_mask(run)
 
 def test_a_run_from_a_lambda_is_scored_in_the_environment_that_is_named(run, tmp_path):
     for subject in (run, run.path.parent / "policy.onnx"):
-        with pytest.raises(UserError, match="task=make_env"):
+        with pytest.raises(UserError, match="--task "):
             tstm.evaluate(subject)
         scores = tstm.evaluate(subject, task=Awkward, threads=1)["scenes"]["train"]
         assert scores["returns"] == pytest.approx(
@@ -110,6 +113,46 @@ def test_a_run_from_a_lambda_is_scored_in_the_environment_that_is_named(run, tmp
     data = numbered_videos(tmp_path)
     scenes = tstm.evaluate(run, task=lambda: Awkward("stripes"), data=data, threads=1)["scenes"]
     assert list(scenes) == ["train", "video_easy", "video_hard"]
+
+
+def test_a_lambda_must_name_its_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="out="):
+        tstm.train(lambda: Awkward(), recipe="smoke", settings=DECLARED)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_factory_may_hold_one_environment_that_cannot_be_pickled(run, tmp_path, caplog):
+    only = Awkward()
+    only.lock = threading.Lock()
+    again = tstm.train(lambda: only, recipe="smoke", settings=DECLARED, out=tmp_path, threads=2)
+    found, wanted = (
+        tstm.evaluate(subject, task=task, scenes=["train"], episodes=4, threads=threads)
+        for subject, task, threads in ((again, lambda: only, 2), (run, Awkward, 1))
+    )
+    returns = wanted["scenes"]["train"]["returns"]
+    assert found["scenes"]["train"]["returns"] == pytest.approx(returns, abs=1e-4)
+    assert np.ptp(returns) > 0.01 and "cannot be sent to another process" in caplog.text
+
+
+def test_other_action_bounds_are_pointed_out(run, caplog):
+    tstm.evaluate(run, task=Awkward, scenes=["train"], episodes=1)
+    assert "bounds" not in caplog.text
+    tstm.evaluate(run, task=toy.TASK, scenes=["train"], episodes=1)
+    assert "other action bounds" in caplog.text
+
+
+@pytest.mark.parametrize("exported", [False, True])
+def test_threads_may_share_a_policy(run, exported):
+    policy = tstm.load_policy(run.path.parent / "policy.onnx" if exported else run)
+    frames = np.random.default_rng(0).integers(0, 256, (2, 60, 32, 32, 3), np.uint8)
+
+    def play(clip):
+        return [policy.act(clip[None, t : t + policy.window]) for t in range(50)]
+
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(play, frames))
+    np.testing.assert_allclose(together, [play(clip) for clip in frames], atol=1e-5)
 
 
 def test_video_scenes_are_judged_with_the_runs_own_settings(run, tmp_path, caplog):

@@ -68,6 +68,16 @@ def test_frame_folder_in_natural_order(tmp_path):
     assert positions(masks_in(tmp_path / "out")) == list(range(12))
 
 
+def test_a_damaged_frame_leaves_a_gap_in_the_numbers(tmp_path, caplog):
+    for index in range(5):
+        save_image(tmp_path / "in" / f"frame{index}.jpg", picture(index))
+    (tmp_path / "in" / "frame2.jpg").write_bytes(b"not a picture")
+    mask_video(Bright(), tmp_path / "in", tmp_path / "out")
+    numbers = [int(path.stem) for path in find_images(tmp_path / "out")]
+    assert numbers == positions(masks_in(tmp_path / "out")) == [0, 1, 3, 4]
+    assert "frame2.jpg" in caplog.text
+
+
 def test_frames_of_two_sizes_give_masks_but_no_video(tmp_path):
     save_image(tmp_path / "in" / "a.png", picture())
     save_image(tmp_path / "in" / "b.png", picture(0, 80, 40))

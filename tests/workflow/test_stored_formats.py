@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import toy
 
 import tstm
 from tstm.labels.table import load_clips
@@ -33,6 +34,16 @@ def test_it_acts_and_segments_as_recorded(run):
     assert np.ptp(actions, axis=0).min() > 0.01 and 0.01 < masks.mean() < 0.5
     np.testing.assert_allclose(tstm.load_policy(run).act(windows), actions, atol=2e-4)
     assert (tstm.load_segmenter(run).segment(windows) != masks).mean() < 1e-3
+
+
+def test_its_export_acts_and_scores_as_recorded():
+    with np.load(STORED / "recorded.npz") as recorded:
+        found = tstm.load_policy(STORED / "policy.onnx").act(recorded["windows"])
+        np.testing.assert_allclose(found, recorded["actions"], atol=2e-4)
+    scores = tstm.evaluate(STORED / "policy.onnx", task=toy.TASK, scenes=["train"], threads=1)
+    assert scores["scenes"]["train"]["returns"] == pytest.approx(
+        stored_score()["returns"], abs=0.01
+    )
 
 
 def test_its_stages_can_be_read(run):

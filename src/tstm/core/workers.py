@@ -17,11 +17,26 @@ from typing import IO, Any, Self
 
 import cloudpickle
 
+from tstm.core.console import log
 from tstm.core.errors import UserError
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 WORKER_MEMORY = 600e6
 """Bytes that a worker with torch and a simulator takes."""
+
+
+def is_portable(target: object) -> bool:
+    """Whether a worker can be given a copy. If not, it warns that one process does the work."""
+    try:
+        cloudpickle.dumps(target)
+    except Exception as error:  # an object's own __reduce__ may raise anything
+        log.warning(
+            "The environment's factory cannot be sent to another process (%s), so one core does "
+            "the work. To use more, make all that it needs inside the function.",
+            error,
+        )
+        return False
+    return True
 
 
 class Worker:

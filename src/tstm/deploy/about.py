@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged
@@ -14,7 +14,10 @@ FORMAT = 1
 
 
 class About(BaseModel):
-    """Each field is one metadata entry: text as it is, and anything else as JSON."""
+    """Each field is one metadata entry: text as it is, and anything else as JSON.
+
+    A field that is added needs a default, since older files lack its entry.
+    """
 
     tstm_format: int = FORMAT
     tstm_version: str
@@ -72,7 +75,8 @@ class About(BaseModel):
                 {
                     name: entries[name] if field.annotation is str else json.loads(entries[name])
                     for name, field in cls.model_fields.items()
+                    if name in entries
                 }
             )
-        except (KeyError, ValueError, ValidationError) as error:
+        except ValueError as error:
             raise damaged(path, "its metadata is incomplete", fix) from error

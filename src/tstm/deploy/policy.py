@@ -58,9 +58,10 @@ class ExportedPolicy:
         check_windows(windows, self.window, self.size, str(self.path))
         inputs: dict[str, NDArray[Any]] = {"frames": np.ascontiguousarray(windows)}
         if self._cache_size:
-            if self._cache is None or len(self._cache) != len(windows):
-                self._cache = np.zeros((len(windows), self._cache_size), np.float32)
-            inputs["cache"] = self._cache
+            cache = self._cache
+            if cache is None or len(cache) != len(windows):
+                cache = np.zeros((len(windows), self._cache_size), np.float32)
+            inputs["cache"] = cache
         outputs = dict(zip(self._names, self._session.run(None, inputs), strict=True))
         self._cache = outputs.pop("next_cache", None)
         return outputs
@@ -79,9 +80,10 @@ class ExportedPolicy:
     def _run_upright(self, windows: Frames) -> dict[str, NDArray[Any]]:
         """Asking for both mask and action of a window runs the graph once."""
         check_windows(windows, self.window, self.size, str(self.path))
-        if self._last is None or not np.array_equal(self._last[0], windows):
+        last = self._last  # read once, since another thread may replace it
+        if last is None or not np.array_equal(last[0], windows):
             delivered = np.flip(windows, -3) if self.about.flip else windows
             if self.about.channel_order == "bgr":
                 delivered = delivered[..., ::-1]
-            self._last = windows.copy(), self.run(delivered)
-        return self._last[1]
+            last = self._last = windows.copy(), self.run(delivered)
+        return last[1]

@@ -44,6 +44,12 @@ def factory_name(factory: Factory) -> str:
     return f"{factory.__module__}:{name.strip('<>')}"
 
 
+def is_anonymous(factory: Factory) -> bool:
+    """Whether other factories may have the same name, as lambdas and partials do."""
+    module, _, name = factory_name(factory).partition(":")
+    return getattr(sys.modules.get(module), name, None) is not factory
+
+
 def build(
     source: Source, name: str, scene: str, settings: EnvSettings, data: Path | None
 ) -> PixelEnv:

@@ -120,13 +120,16 @@ def _value_range(space: gym.spaces.Box) -> tuple[float, float]:
 
 
 def resize(picture: Frames, height: int, width: int) -> Frames:
-    """The whole picture, uncropped. Shrinking averages, so thin parts do not flicker."""
+    """The whole picture, uncropped. A pixel is the mean of its area, so thin parts stay."""
     turned = picture.swapaxes(0, 1)
     if turned.flags.c_contiguous and not picture.flags.c_contiguous:  # spares a slow copy
         return resize(turned, width, height).swapaxes(0, 1)
-    shrinks = picture.shape[0] * picture.shape[1] > height * width
-    how = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    return np.asarray(cv2.resize(np.ascontiguousarray(picture), (width, height), interpolation=how))
+    picture = np.ascontiguousarray(picture)
+    # In one step, OpenCV would not average the side that shrinks if the other one grows.
+    shrunk = min(width, picture.shape[1]), min(height, picture.shape[0])
+    for size in dict.fromkeys([shrunk, (width, height)]):
+        picture = np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA))
+    return picture
 
 
 def resize_mask(mask: Masks, height: int, width: int) -> Masks:

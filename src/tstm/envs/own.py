@@ -56,6 +56,10 @@ class OwnEnv(PixelEnv):
         if scene in VIDEO_SCENES:
             self._set_up_video(scene, data, first)
 
+    @property
+    def simulation(self) -> object:
+        return self._env.unwrapped
+
     def mask(self) -> Masks:
         if not self.has_masks:
             return super().mask()

@@ -13,10 +13,10 @@ import numpy as np
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Masks
 from tstm.envs.data import data_folder, default_folder
+from tstm.media.folders import VIDEO_SUFFIXES
 
 VIDEO_SCENES = {"video_easy": 10, "video_hard": 100}
 """The number of clips in each published set."""
-_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 _CACHE_BYTES = 256 * 2**20
 
 
@@ -28,7 +28,7 @@ def list_videos(scene: str, data: Path | None) -> list[Path]:
         return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)]
 
     files = (data_folder(data) / scene).glob("[!.]*")
-    return sorted((path for path in files if path.suffix.lower() in _SUFFIXES), key=by_number)
+    return sorted((path for path in files if path.suffix.lower() in VIDEO_SUFFIXES), key=by_number)
 
 
 def missing_videos(scene: str, data: Path | None) -> str | None:

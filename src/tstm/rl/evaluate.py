@@ -16,7 +16,7 @@ from tstm.core import resources
 from tstm.core.console import progress
 from tstm.core.settings import Settings
 from tstm.core.types import Policy, Segmenter, mask_iou, slide_window, start_window
-from tstm.core.workers import WORKER_MEMORY, Worker
+from tstm.core.workers import WORKER_MEMORY, Worker, is_portable
 from tstm.envs.base import EnvSettings, PixelEnv
 from tstm.envs.tasks import Task
 from tstm.rl.policy import PixelPolicy
@@ -60,6 +60,8 @@ class Player:
 
     def play(self, scene: str, numbers: Sequence[int]) -> list[Episode]:
         envs = self._environments(scene, len(numbers))
+        if len({id(env.simulation) for env in envs}) < len(envs):
+            return [episode for number in numbers for episode in self.play(scene, [number])]
         starts = [
             env.reset(seed=self.seed, options={"episode": n})[0]
             for env, n in zip(envs, numbers, strict=True)
@@ -133,7 +135,7 @@ def score_scenes(
 def _play_all(
     player: Player, jobs: list[tuple[str, range]], workers: int
 ) -> Generator[list[Episode], None, None]:
-    if workers <= 1:
+    if workers <= 1 or not is_portable(player.task):
         with closing(player), cpu_threads(1):
             yield from (player.play(*job) for job in jobs)
         return

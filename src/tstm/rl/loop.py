@@ -16,7 +16,7 @@ from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
 from tstm.core.settings import Settings
-from tstm.core.workers import Worker
+from tstm.core.workers import Worker, is_portable
 from tstm.rl.accelerate import accelerated_update
 from tstm.rl.collect import Collector
 from tstm.rl.learner import Learner, Setup
@@ -122,7 +122,7 @@ class Training:
     def _rounds(self, collector: Collector, threads: int) -> Iterator[Round]:
         """Collect in this process or, where rounds overlap and a core is free, in a worker."""
         collector = dataclasses.replace(collector, episodes=self.counters.episodes)
-        if not (self.settings.overlap and threads > 1):
+        if not (self.settings.overlap and threads > 1 and is_portable(collector.make_env)):
 
             def collect_here(steps: int, random_steps: int) -> Callable:
                 collected = collector.collect(steps, random_steps)

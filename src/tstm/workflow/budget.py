@@ -10,6 +10,7 @@ from tstm.core.resources import format_bytes
 from tstm.core.workers import WORKER_MEMORY
 from tstm.rl.policy import Perception
 from tstm.rl.replay import row_bytes
+from tstm.segment.fit import CPU_PASS
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import build_segmenter
 from tstm.workflow.job import Job
@@ -18,6 +19,8 @@ from tstm.workflow.rl_stage import replay_plan
 
 BYTES_PER_WEIGHT = 24
 """The weight, its gradient, two moments, and their copies while a snapshot is written."""
+BYTES_PER_ACTIVATION = {"paper": 50, "compact": 8}
+"""For each pixel of a window and channel of the first level."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,27 @@ class Budget:
     def disk(self) -> float:
         copies = 1 + self.replay_on_disk  # the snapshots', and the one that is sampled
         return copies * self.replay + 2 * self.labels + 2 * self.networks + 20e6
+
+
+def check_segmenter_fits(job: Job) -> None:
+    """Its training holds the activations of a few windows for each thread, whatever the batch."""
+    recipe, settings = job.recipe, job.recipe.segmenter
+    models = (settings.teacher, settings.student) if settings.distil else (settings.student,)
+    needed = (
+        recipe.window
+        * recipe.env.size**2
+        * max(
+            BYTES_PER_ACTIVATION[model.architecture]
+            * model.channels[0]
+            * min(model.batch, CPU_PASS * job.threads)
+            for model in models
+        )
+    )
+    if job.device.type == "cpu" and needed > (available := resources.available_memory()):
+        raise UserError(
+            f"Training the segmenter needs about {format_bytes(needed)} of memory, and "
+            f"{format_bytes(available)} is available. Lower --env.size, --window or --threads."
+        )
 
 
 def estimate(job: Job, with_rl: bool = True) -> Budget:
@@ -103,6 +127,8 @@ def check_budget(job: Job, with_rl: bool = True) -> None:
             f"{job.run.path}, and {format_bytes(free)} is free. {_largest(stored)}, "
             "or choose another --out."
         )
+    if job.recipe.needs.segmenter:
+        check_segmenter_fits(job)
 
 
 def _largest(parts: list[tuple[float, str, str]]) -> str:

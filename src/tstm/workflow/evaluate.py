@@ -40,7 +40,8 @@ class _Subject:
     seed: int
     episodes: int
     env: EnvSettings
-    actions: int
+    action_low: list[float]
+    action_high: list[float]
     policy: Policy
     segmenter: Segmenter | None
 
@@ -77,6 +78,11 @@ def evaluate(
     if exported and true_masks:
         raise UserError("An exported policy cannot be given true masks. Name its run folder.")
     trained = _from_file(folder.path) if exported else _from_run(folder)
+    if exported and task is None and ":" in trained.task:
+        raise UserError(
+            f"{folder.path} names code to run as its environment. If you trust it, pass "
+            f"--task {trained.task}"
+        )
     found = _own_task(trained.task, folder.path) if task is None else find_task(task)
     own = _header(trained)
     result = own | {"task": found.name, "true_masks": true_masks}
@@ -102,8 +108,8 @@ def _from_run(folder: RunFolder) -> _Subject:
     trained = load_trained(folder)
     recipe, policy = trained.recipe, trained.policy
     protocol = recipe.method, recipe.seed, recipe.evaluation.episodes, recipe.env
-    actions = len(trained.facts.action_low)
-    return _Subject(trained.task, *protocol, actions, policy, policy.perception.segmenter)
+    bounds = trained.facts.action_low, trained.facts.action_high
+    return _Subject(trained.task, *protocol, *bounds, policy, policy.perception.segmenter)
 
 
 def _from_file(path: Path) -> _Subject:
@@ -112,10 +118,10 @@ def _from_file(path: Path) -> _Subject:
     try:
         env = EnvSettings(**about.env)
     except ValidationError as error:
-        fix = "Write it again with `tstm export`."
+        fix = "If a newer tstm wrote it, upgrade. Otherwise write it again with `tstm export`."
         raise damaged(path, "its environment settings are not valid", fix) from error
     protocol = about.method, about.training_seed, about.evaluation_episodes, env
-    return _Subject(about.task, *protocol, len(about.action_low), policy, segmenter)
+    return _Subject(about.task, *protocol, about.action_low, about.action_high, policy, segmenter)
 
 
 def _own_task(name: str, path: Path) -> Task:
@@ -206,8 +212,15 @@ def _reference(task: Task, trained: _Subject, header: dict[str, Any]) -> dict[st
     """Check that the policy fits the task, and score its scripted controller, if it has one."""
     blind = trained.env.model_copy(update={"size": 16, "cheap_render": True})
     with closing(task.make("train", blind, training=True)) as env:
-        if (actions := len(env.action_low)) != (own := trained.actions):
+        if (actions := len(env.action_low)) != (own := len(trained.action_low)):
             raise UserError(f"{task.name} takes {actions} action values; this policy gives {own}.")
+        bounds = [trained.action_low, trained.action_high]
+        if not np.allclose([env.action_low, env.action_high], bounds):
+            log.warning(
+                "%s has other action bounds than the policy was trained with, so its actions are "
+                "rescaled to them. An exported file on a robot would not do that.",
+                task.name,
+            )
         if not (controller := getattr(env, "straight_line_action", None)):
             return {}
         returns = []

@@ -21,6 +21,7 @@ from tstm.report.pictures import contact_sheet
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.windows import WindowSet, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
+from tstm.workflow.budget import check_segmenter_fits
 from tstm.workflow.job import EnvFacts, Job, count_threads, refuse_other_settings, training_images
 from tstm.workflow.recipe import recipe_name, resolve_recipe
 from tstm.workflow.segmenter_stages import CLIPS, first_student
@@ -72,6 +73,7 @@ def train_from_footage(
     job = Job(
         task, chosen, run, _NO_ENVIRONMENT, images, pick_device(device), count_threads(threads)
     )
+    check_segmenter_fits(job)
     if data_set and run.stage_summary("labels") is None:
         clips = davis.load(data_set, chosen.labels.davis, chosen.env.size, chosen.window)
 

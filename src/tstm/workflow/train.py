@@ -15,6 +15,7 @@ from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.runs import RunFolder
 from tstm.envs.data import data_folder
+from tstm.envs.gym_ids import is_anonymous
 from tstm.envs.tasks import find_task
 from tstm.report.curves import write_curve
 from tstm.tensors.device import cpu_threads, keep_freed_memory
@@ -143,6 +144,11 @@ def _prepare(
     data: Path | None = None,
 ) -> Job:
     found = find_task(task)
+    if callable(task) and not out and is_anonymous(task):
+        raise UserError(
+            "A lambda, a partial or a local function has no name of its own, so its run needs "
+            'one. Pass out="runs/NAME".'
+        )
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
     resolved = resolve_for(found, recipe, overrides, source)
     name = f"{found.name}-{label or resolved.method}-{recipe_name(recipe)}-seed{resolved.seed}"
