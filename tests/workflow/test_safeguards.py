@@ -131,8 +131,8 @@ def test_windows_of_another_type_or_shape_are_refused(finished):
 def test_a_copy_for_the_cpu_keeps_no_features(finished):
     policy = tstm.load_policy(finished)
     policy.act(np.zeros((1, 3, toy.SIZE, toy.SIZE, 3), np.uint8))
-    assert not policy.cpu_copy()._stream._encoded
-    assert policy._stream._encoded
+    assert not policy.cpu_copy()._stream._last
+    assert policy._stream._last
 
 
 @pytest.mark.parametrize(("memory", "workers"), [(1e12, 4), (1.3e9, 2), (1e8, 0)])

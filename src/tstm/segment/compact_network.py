@@ -54,7 +54,7 @@ class CompactNetwork(SegmenterNetwork):
             layers = *first, self.merge[0], *(block[0] for block in self.blocks)
             merged, fine = compact.encode(frames, [self.place, *_weights_and_biases(layers)])
             return [merged, merged, fine]
-        fine = self.stem(F.pixel_unshuffle(frames - 0.5, 2))
+        fine = self._fine(frames)
         middle = self.down1(fine)
         # With a fixed camera, where a thing is says much about whether it is the agent.
         coarse = self.down2(middle) + (self.place[0, :, :, None] + self.place[1, :, None, :])
@@ -65,15 +65,19 @@ class CompactNetwork(SegmenterNetwork):
         merged = self.merge(middle + F.interpolate(self.context(coarse), middle.shape[-2:]))
         return [merged, merged, fine]
 
+    def skips(self, frames: Tensor, features: Tensor) -> list[Tensor]:
+        return [features, self._fine(frames)]
+
     def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
         merged, fine = skips
         if fine.shape[2:] == (self.size // 2,) * 2 and self._runs_natively(hidden):
             return compact.decode(hidden + merged, fine, _weights_and_biases((self.up, self.head)))
-        folded = self.head((self.up(hidden + merged) + fine).relu_())
-        # A pixel shuffle whose gradient stays channels-last, as the layers before it expect.
-        _, _, height, width = folded.shape
-        squares = folded.permute(0, 2, 3, 1).unflatten(3, (2, 2))
-        return squares.transpose(2, 3).reshape(-1, 1, 2 * height, 2 * width)
+        return F.pixel_shuffle(self.head((self.up(hidden + merged) + fine).relu_()), 2)
+
+    def _fine(self, frames: Tensor) -> Tensor:
+        """The stem, on the frames with each 2x2 square folded into channels."""
+        weight, bias = _weights_and_biases([self.stem[0]])
+        return F.conv2d(frames - 0.5, weight.reshape(-1, 3, 2, 2), bias, 2).relu_()
 
     def _runs_natively(self, maps: Tensor) -> bool:
         settings = self.settings

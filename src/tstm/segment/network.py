@@ -22,6 +22,10 @@ class SegmenterNetwork(nn.Module):
         """Frames [N, 3, H, W] in 0..1 to the ConvLSTM's input, then anything `decode` needs."""
         raise NotImplementedError
 
+    def skips(self, frames: Tensor, features: Tensor) -> list[Tensor]:
+        """The rest of `encode`'s results, given its first. They cost less to find than to keep."""
+        return []
+
     def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
         """The ConvLSTM's output and the rest of `encode`'s to logits [N, 1, H, W]."""
         raise NotImplementedError

@@ -70,8 +70,6 @@ class FasterCalls(TorchFunctionMode):
             args = (args[0], args[1].reshape(*map(int, args[1].shape)), *args[2:])
         if kwargs:
             return func(*args, **kwargs)
-        if func is F.pixel_unshuffle:
-            return _unshuffle(*args)
         if func is F.pixel_shuffle and self._just_convolved(args[0]) and args[1] == 2:
             return _wide_head(*self._convolution)  # the unused convolution is dropped
         if func in (torch.movedim, Tensor.movedim) and isinstance(args[1], int):
@@ -83,13 +81,6 @@ class FasterCalls(TorchFunctionMode):
 
     def _just_convolved(self, tensor: Tensor) -> bool:
         return tensor is self._convolved and tensor._version == 0  # and not changed in place
-
-
-def _unshuffle(pictures: Tensor, side: int) -> Tensor:
-    """As a convolution that picks pixels. A transposition of six axes takes five times as long."""
-    channels = int(pictures.shape[1])
-    picks = np.eye(channels * side**2, dtype=np.float32).reshape(-1, channels, side, side)
-    return F.conv2d(pictures, torch.from_numpy(picks), stride=side)
 
 
 def _is_narrow_head(features: Tensor, weight: Tensor, bias: Any = None, *layout: Any) -> bool:

@@ -25,11 +25,6 @@ class Parts(nn.Module):
         self.high = torch.tensor(trained.facts.action_high)
         self.window, size = policy.window, self.env.size
         self.can_cache = self.segmenter is not None and self.window > 1
-        if self.segmenter is not None:
-            self.shapes = [
-                e.shape[1:] for e in self.segmenter.encode(torch.zeros(1, 3, size, size))
-            ]
-            self.kept = [self.window - 1] + [self.stack - 1] * (len(self.shapes) - 1)
         # Whole numbers so small that a row's weighted sum is exact in float32.
         limit, random = 2**24 // (255 * 3 * size), torch.Generator().manual_seed(0)
         self.weights = torch.randint(1, limit, (3 * size, 1), generator=random).float()
@@ -39,7 +34,7 @@ class Parts(nn.Module):
         if self.segmenter is None:
             return (self._action(self._upright(window[:, -self.stack :]), None),)
         frames = self._upright(window)
-        return self._finish(frames[-self.stack :], self.segmenter.encode(frames / 255))
+        return self._finish(frames[-self.stack :], self._features(frames))
 
     def check(self, window: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
         """Whether the cache is of this window's older frames, and the checksums for the next."""
@@ -49,32 +44,25 @@ class Parts(nn.Module):
 
     def fill(self, window: Tensor) -> Tensor:
         """The cache that the previous step would have handed on."""
-        assert self.segmenter is not None
         older = window[:, :-1]
-        encoded = self.segmenter.encode(self._upright(older) / 255)
-        return self._pack(self._checksums(older), encoded)
+        return _pack(self._checksums(older), self._features(self._upright(older)))
 
     def cached(self, window: Tensor, cache: Tensor, sums: Tensor) -> tuple[Tensor, ...]:
         """As `plain`, but it encodes only the newest frame, and its second result is the cache."""
-        assert self.segmenter is not None
         frames = self._upright(window[:, -self.stack :])
-        encoded, start = [], (self.window - 1) * self.env.size
-        for new, count, shape in zip(
-            self.segmenter.encode(frames[-1:] / 255), self.kept, self.shapes, strict=True
-        ):
-            old = cache[:, start : start + count * shape.numel()].reshape(count, *shape)
-            encoded.append(torch.cat([old, new]) if count else new)
-            start += count * shape.numel()
-        action, *rest = self._finish(frames, encoded)
-        return action, self._pack(sums[self.env.size :], encoded), *rest
+        new, older = self._features(_last(frames, 1)), self.window - 1
+        old = cache[:, older * self.env.size :].reshape(older, *map(int, new.shape[1:]))
+        features = torch.cat([old, new])
+        action, *rest = self._finish(frames, features)
+        return action, _pack(sums[self.env.size :], features[1:]), *rest
+
+    def _features(self, frames: Tensor) -> Tensor:
+        assert self.segmenter is not None
+        return self.segmenter.encode(frames / 255)[0]
 
     def _checksums(self, window: Tensor) -> Tensor:
         """One for each row of pixels. None is zero, so a cache of zeros fits no window."""
         return (window.reshape(-1, 3 * self.env.size).float() @ self.weights).reshape(-1) + 1
-
-    def _pack(self, sums: Tensor, encoded: list[Tensor]) -> Tensor:
-        newest = [_last(part, n) for part, n in zip(encoded, self.kept, strict=True) if n]
-        return torch.cat([part.reshape(1, -1) for part in (sums, *newest)], 1)
 
     def _upright(self, window: Tensor) -> Tensor:
         """Delivered frames [1, N, H, W, 3] to upright float RGB [N, 3, H, W]."""
@@ -87,14 +75,13 @@ class Parts(nn.Module):
         rows = torch.arange(self.env.size - 1, -1, -1)
         return pictures.index_select(axis, rows) if self.env.flip else pictures
 
-    def _finish(self, frames: Tensor, encoded: list[Tensor]) -> tuple[Tensor, ...]:
+    def _finish(self, frames: Tensor, features: Tensor) -> tuple[Tensor, ...]:
         """`SegmenterNetwork.logits` and all that follows it. `frames` are those of the stack."""
         assert self.segmenter is not None
-        features, *skips = encoded
         hidden = list(features.split(1))
         for lstm in self.segmenter.lstms:
             hidden = lstm(hidden)
-        skips = [_last(skip, self.stack) for skip in skips]
+        skips = self.segmenter.skips(frames / 255, _last(features, self.stack))
         logits = self.segmenter.decode(torch.cat(hidden[-self.stack :]), *skips)
         logits = logits.reshape(1, self.stack, self.env.size, self.env.size)
         mask = logits[:, -1] > 0
@@ -105,6 +92,10 @@ class Parts(nn.Module):
         unit = self.actor(self.perception.view(frames[None], masks))
         scaled = (self.high + self.low) / 2 + unit * ((self.high - self.low) / 2)
         return torch.minimum(torch.maximum(scaled, self.low), self.high)
+
+
+def _pack(sums: Tensor, features: Tensor) -> Tensor:
+    return torch.cat([sums.reshape(1, -1), features.reshape(1, -1)], 1)
 
 
 def _last(rows: Tensor, count: int) -> Tensor:
