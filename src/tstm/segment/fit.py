@@ -126,7 +126,8 @@ def fit(
     """Train `network` in place, freeze it, and return each epoch's validation scores."""
     network.to(lesson.device).requires_grad_(True)
     adam = partial(torch.optim.Adam, network.parameters(), fused=True)
-    optimiser = Muon(network, model.lr) if model.optimiser == "muon" else adam(model.lr)
+    uses_muon = model.optimiser == "muon"
+    optimiser = Muon(network, model.lr, model.muon_rate) if uses_muon else adam(model.lr)
     history: list[dict[str, float]] = []
     kept: dict[str, Any] = {}
     if snapshot.exists():

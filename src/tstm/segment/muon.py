@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 MOMENTUM = 0.92
-KERNEL_RATE = 6.0
-"""The kernels' learning rate as a multiple of Adam's."""
+NEGLIGIBLE = 1e-20
+"""The momentum of a dead unit would decay into the denormal range, where processors crawl."""
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -25,7 +25,8 @@ def orthogonalise(matrix: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Adam):
-    def __init__(self, network: nn.Module, lr: float) -> None:
+    def __init__(self, network: nn.Module, lr: float, kernel_rate: float) -> None:
+        self._kernel_rate = kernel_rate
         parameters = list(network.parameters())
         # Depthwise kernels and the narrow head have too few rows or columns to gain from it.
         self._kernels = [p for p in parameters if p.dim() == 4 and min(p.shape[:2]) > 4]
@@ -34,13 +35,14 @@ class Muon(torch.optim.Adam):
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1.0, foreach=True)
-        lr = KERNEL_RATE * self.param_groups[0]["lr"]
+        lr = self._kernel_rate * self.param_groups[0]["lr"]
         for kernel in self._kernels:
             gradient, kernel.grad = kernel.grad, None  # so that Adam passes over it
             assert gradient is not None
             if not self.state[kernel]:  # Adam's loading expects a step count in every state
                 self.state[kernel] = {"step": torch.zeros(()), "momentum": torch.zeros_like(kernel)}
             momentum = self.state[kernel]["momentum"].lerp_(gradient, 1 - MOMENTUM)
+            momentum.copy_(momentum.hardshrink(NEGLIGIBLE))
             change = orthogonalise(gradient.lerp(momentum, MOMENTUM).flatten(1))
             scale = max(1, change.shape[0] / change.shape[1]) ** 0.5
             kernel.mul_(1 - 0.01 * lr).sub_(change.reshape(kernel.shape), alpha=lr * scale)
