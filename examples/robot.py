@@ -35,6 +35,8 @@ class Controller:
 
     def __call__(self, frame: np.ndarray) -> tuple[np.ndarray, str | None]:
         """The action in the environment's units, and "empty" or "full" if the mask has failed."""
+        if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+            raise ValueError(f"A frame is uint8 [H, W, 3], not {frame.dtype} {list(frame.shape)}.")
         frame = shrink(frame, self.size)
         self.window = [*self.window[1:], frame] if self.window else [frame] * self.length
         inputs = {"frames": np.stack(self.window)[None], **self.state}
@@ -69,5 +71,8 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     controller = Controller(sys.argv[1])
     for frame in np.load(sys.argv[2]):
-        action, fault = controller(frame)
+        try:
+            action, fault = controller(frame)
+        except ValueError as error:
+            sys.exit(f"Error: {error}")
         print(*action, *([f"# the mask is {fault}: stop the robot"] if fault else []))

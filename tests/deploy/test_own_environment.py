@@ -100,6 +100,9 @@ def test_the_robot_scales_frames_as_training_does_and_reports_a_failed_mask(run)
     controller = robot["Controller"](str(run.path.parent / "policy.onnx"))
     for controller.limits, fault in (([1.1, 2], "empty"), ([-2, -1], "full"), ([0, 1], None)):
         assert controller(frame)[1] == fault
+    for wrong in (frame / 255, frame[..., 0], frame.T):
+        with pytest.raises(ValueError, match="uint8"):
+            controller(wrong)
 
 
 def test_a_run_from_a_lambda_is_scored_in_the_environment_that_is_named(run, tmp_path):

@@ -1,6 +1,7 @@
 """A checkpoint gives back what was saved, or is refused."""
 
 import copy
+import signal
 from contextlib import suppress
 
 import pytest
@@ -95,3 +96,22 @@ def test_random_state_comes_back(tmp_path):
     other.load_state_dict(load_checkpoint(tmp_path / "file"))
     assert torch.equal(random.normal(3), other.normal(3))
     assert random.numpy.random() == other.numpy.random()
+
+
+@pytest.mark.filterwarnings("ignore")  # an interrupt may leave a file for the collector to close
+def test_an_interrupt_while_loading_is_not_taken_for_damage(tmp_path):
+    path = tmp_path / "state.safetensors"
+    save_checkpoint(path, {"weights": [torch.zeros(3) for _ in range(300)]})
+    before, interrupts = signal.signal(signal.SIGALRM, signal.default_int_handler), 0
+    try:
+        for attempt in range(1, 60):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, attempt * 3e-4)
+                for _ in range(20):
+                    load_checkpoint(path)
+            except KeyboardInterrupt:
+                interrupts += 1
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+    assert interrupts > 30

@@ -8,7 +8,7 @@ from tstm.report.formats import aligned
 WORK = {
     "update": "update, recipe code",
     "paper_update": "update, recipe paper",
-    "action": "action",
+    "action": "action, recipe code",
     "evaluation": "evaluation",
 }
 COLUMNS = ("training_fps", "training_hours", "inference_fps", "inference_hours")
@@ -30,7 +30,7 @@ def _time(seconds: float) -> str:
 
 
 def _ratios(result: dict[str, Any]) -> str:
-    rows = [["", "baseline", "tstm", "ratio", "by CPU time"]]
+    rows = [["", "plain PyTorch", "tstm", "ratio", "by CPU time"]]
     for name in filter(result.get, WORK):
         figures = result[name]
         label = WORK[name] + (f", {figures['episodes']} episodes" if "episodes" in figures else "")
@@ -40,7 +40,7 @@ def _ratios(result: dict[str, Any]) -> str:
 
 
 def _updates(result: dict[str, Any]) -> str:
-    rows = [["", "peak memory", "baseline's", "GFLOP", "matrix peak", "share of peak"]]
+    rows = [["", "peak memory", "plain PyTorch's", "GFLOP", "matrix peak", "share of peak"]]
     for name in filter(result.get, ("update", "paper_update")):
         figures = result[name]
         memory = [

@@ -34,3 +34,4 @@ def run(args: argparse.Namespace) -> None:
         threads=args.threads,
     )
     print(f"The segmenter is in {result.path}")
+    print(f"  {result.path / 'mask_check' / 'masks.png'}")

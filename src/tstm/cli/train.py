@@ -4,6 +4,7 @@ import argparse
 import json
 
 from tstm.cli.settings_flags import add_run_options, parse, print_settings
+from tstm.core.errors import canonical
 
 __all__ = ["configure", "parse", "run"]
 
@@ -56,6 +57,8 @@ def run(args: argparse.Namespace) -> None:
         return print(json.dumps(about | (result.scores or {})))
     if result.scores:
         print(f"\n{score_table(result.scores)}\n")
+    if canonical(args.recipe) == "smoke":
+        print("The recipe smoke only checks that every stage runs. It learns nothing.")
     print(f"Trained in {seconds / 60:.1f} minutes. The run is in {result.path}")
     for name in ("curve.png", "preview.gif"):
         if (result.path / name).exists():

@@ -1,5 +1,6 @@
 """A run folder: its record, its lock and its stages."""
 
+import difflib
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,8 +28,11 @@ class RunFolder:
 
     def record(self) -> dict[str, Any]:
         if not self.record_file.is_file():
-            found = "has no run.json" if self.path.is_dir() else "is not a folder"
-            raise UserError(f"{self.path} {found}. Name a folder that `tstm train` wrote.")
+            found = "has no run.json" if self.path.exists() else "does not exist"
+            others = [str(file.parent) for file in self.path.parent.glob("*/run.json")]
+            nearest = difflib.get_close_matches(str(self.path), others, n=1)
+            example = f", such as {nearest[0]}" if nearest else ""
+            raise UserError(f"{self.path} {found}. Name a folder that `tstm train` wrote{example}.")
         record = read_json(self.record_file)
         check_format(self.record_file, record.get("format"), FORMAT)
         if not (isinstance(record.get("task"), str) and isinstance(record.get("settings"), dict)):

@@ -28,4 +28,6 @@ def data_folder(given: Path | None) -> Path:
             f"The data folder {folder} {fault}. Correct the path, "
             f"or fetch the data with: tstm data get dmcgb --to {folder}"
         )
+    if folder.name in ("video_easy", "video_hard") and not any(folder.glob("video_*/")):
+        raise UserError(f"{folder} is one scene. Pass its parent: --data {folder.parent}")
     return folder

@@ -21,13 +21,14 @@ from tstm.envs.own import OwnEnv, needs_rendering
 Factory = Callable[[], gym.Env]
 Source = str | EnvSpec | Factory
 """What can be sent to another process to make the environment there."""
+_OWN_HINT = "Name an environment of your own as module:Name-v0, and a folder as ./name."
 
 
 def resolve(name: str, other_names: Iterable[str] = ()) -> tuple[str, EnvSpec | Factory]:
     """`Name-v0`, `module:Name-v0` or `module:function`, as properly spelt, and what it names."""
     module_name, _, entry = name.strip().rpartition(":")
     if not module_name:
-        entry = choose(entry, [*other_names, *gym.registry], "task")
+        entry = choose(entry, [*other_names, *gym.registry], "task", _OWN_HINT)
         return entry, gym.registry[entry]
     module = _import(module_name, name)
     if entry not in gym.registry and callable(factory := getattr(module, entry, None)):

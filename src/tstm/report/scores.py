@@ -10,15 +10,17 @@ def score_table(result: dict[str, Any]) -> str:
     task, method, scenes = result["task"], result["method"], result["scenes"]
 
     def published(scene: str) -> str:
-        return " ± ".join(f"{number:g}" for number in published_score(task, scene, method) or [])
+        numbers = None if result.get("changed_episodes") else published_score(task, scene, method)
+        return " ± ".join(f"{number:g}" for number in numbers or [])
 
-    rows = [["scene", "return", "episode std", "mask IoU", "published"]]
+    rows = [["scene", "return", "published", "episode std", "mask IoU"]]
     for scene, score in scenes.items():
         iou = "" if score["mask_iou"] is None else f"{score['mask_iou']:.2f}"
-        rows.append([scene, f"{score['mean']:.1f}", f"{score['std']:.1f}", iou, published(scene)])
+        spread = f"{score['std']:.1f}" if result["episodes"] > 1 else ""
+        rows.append([scene, f"{score['mean']:.1f}", published(scene), spread, iou])
     tests = [score["mean"] for scene, score in scenes.items() if scene.startswith("test")]
     if len(tests) == 5:
-        rows.append(["test1-5", f"{fmean(tests):.1f}", "", "", published("test_average")])
+        rows.append(["test1-5", f"{fmean(tests):.1f}", published("test_average"), "", ""])
     if "straight_line" in result:
         rows.append(["straight line", f"{result['straight_line']:.1f}", "", "", ""])
 
@@ -30,8 +32,10 @@ def score_table(result: dict[str, Any]) -> str:
         lines.append("  ".join([name.ljust(widths[0]), *padded]).rstrip())
 
     notes = [note for score in scenes.values() for note in score["notes"]]
-    if any("±" in row[-1] for row in rows):
+    if any("±" in row[2] for row in rows):
         notes.append("Published: the mean ± spread across 3 training seeds, after the full recipe.")
+    if result.get("changed_episodes"):
+        notes.append("The run changes the episode length or action repeat: not a benchmark score.")
     if "straight_line" in result:
         notes.append("Straight line: a controller that reads the true state, on the same episodes.")
     if result["true_masks"]:

@@ -32,7 +32,8 @@ def load_checkpoint(path: Path, fix: str = "Restore it from a copy.") -> dict[st
         with safetensors.safe_open(path, "pt") as file:
             about = json.loads((file.metadata() or {})["tstm"])
             check_format(path, about["format"], FORMAT)
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+        # Not `file.get_tensor`, which turns Ctrl-C into a ValueError, as if the file were damaged.
+        tensors = {name: t.clone() for name, t in safetensors.torch.load(path.read_bytes()).items()}
         intact = about["crc32"] == _checksum(about["outline"], tensors)
         if not intact or about.get("layout") not in (None, _layout(tensors)):
             raise damaged(path, "its checksum does not match", fix)

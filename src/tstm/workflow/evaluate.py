@@ -183,6 +183,8 @@ def _score(
     if header["true_masks"] and segmenter is None:
         raise UserError("This policy uses no masks, so --true-masks would change nothing.")
     result: dict[str, Any] = header | _reference(task, trained, header) | {"scenes": {}}
+    if not task.own and (settings.episode_steps or settings.action_repeat):
+        result["changed_episodes"] = True
     player = Player(task, settings, data, header["seed"], policy, segmenter, header["true_masks"])
     for scene, scores in score_scenes(player, scenes, header["episodes"], workers):
         result["scenes"][scene] = scores

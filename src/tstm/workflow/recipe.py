@@ -197,7 +197,7 @@ def _known_name(name: str, known: dict[str, FieldInfo]) -> str:
         inside = [full for full in known if full.endswith(f".{canonical(name)}")]
         if inside:
             raise UserError(f"Unknown setting '{name}'. Did you mean {' or '.join(inside)}?")
-    return choose(name, known, "setting")
+    return choose(name, known, "setting", "--settings lists them all.")
 
 
 def _plain(value: Any, field: FieldInfo) -> Any:
