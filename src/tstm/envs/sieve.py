@@ -72,7 +72,7 @@ class Sieve:
         self._drawn = copy.copy(model)  # its faces are rewritten; the physics keeps the originals
         self._drawn.mesh_graphadr[:] = -1  # or each upload would compile the convex hull too
         geoms = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))
-        self._meshes = [_Mesh(model, geom) for geom in geoms]
+        self._meshes = [_Mesh(model, int(geom)) for geom in geoms]
 
     def sift(
         self,

@@ -51,7 +51,7 @@ class CompactNetwork(SegmenterNetwork):
         whole = frames.shape[1:] == (3, self.size, self.size)
         if whole and not frames.requires_grad and self._runs_natively(frames):
             first = self.stem[0], self.down1[0], self.down2[0], self.overall, self.context
-            layers = *first, self.merge[0], *(block[0] for block in self.blocks)
+            layers = *first, self.merge[0], *(next(block.children()) for block in self.blocks)
             merged, fine = compact.encode(frames, [self.place, *_weights_and_biases(layers)])
             return [merged, merged, fine]
         fine = self._fine(frames)

@@ -31,7 +31,8 @@ def decode(states: Tensor, fine: Tensor, parameters: Sequence[Tensor]) -> Tensor
     """Logits [N, 1, H, W]. The parameters are the transposed convolution's, then the head's."""
     if _learning([states, fine, *parameters]):
         return _Decode.apply(states, fine, *parameters)
-    return _decode(*_laid_out([states, fine]), _laid_out(parameters), None)
+    states, fine = _laid_out([states, fine])
+    return _decode(states, fine, _laid_out(parameters), None)
 
 
 def lstm_windows(inputs: list[Tensor], parameters: Sequence[Tensor]) -> list[Tensor]:

@@ -1,7 +1,7 @@
 """Small multilayer perceptrons as one kernel each way, in place of a dozen small operations."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -40,7 +40,9 @@ class Dense(nn.Sequential):
     def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
         """`frozen` promises that no gradient of these parameters will be asked for."""
         layers = self._layers
-        if not (layers and inputs.dim() == 2 and runs_natively(inputs, self[0].weight)):
+        if not (
+            layers and inputs.dim() == 2 and runs_natively(inputs, cast(Tensor, self[0].weight))
+        ):
             return super().forward(inputs)
         if inputs.shape[1] != layers[0] or not len(inputs):
             return super().forward(inputs)
@@ -108,4 +110,4 @@ class _Dense(torch.autograd.Function):
         )
         sizes = rows, len(chain.layers) // 4
         call("dense_backward", d_outputs.contiguous(), chain.layers, *buffers, *sizes)
-        return d_inputs, None, *(gradients or [None] * len(parameters))
+        return d_inputs, None, *(gradients if gradients else (None,) * len(parameters))
