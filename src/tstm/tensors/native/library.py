@@ -29,6 +29,8 @@ def runs_natively(*tensors: Tensor) -> bool:
     """Whether the kernels can take these tensors: plain fp32 on the CPU, and not being traced."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
         return False
+    if torch.overrides.has_torch_function(tensors):  # as in SGQN, which must see every ReLU
+        return False
     plain = (Tensor, torch.nn.Parameter)
     suitable = all(type(t) in plain and t.is_cpu and t.dtype == torch.float32 for t in tensors)
     return suitable and library() is not None
