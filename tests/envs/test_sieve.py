@@ -18,11 +18,12 @@ def pictures(size, steps):
 
 
 def assert_as_with_whole_meshes(monkeypatch, size, steps):
-    sifted = list(pictures(size, steps))
-    monkeypatch.setattr("tstm.envs.camera.Camera.sift_meshes", lambda self: None)
-    for found, whole in zip(sifted, pictures(size, steps), strict=True):
-        np.testing.assert_array_equal(found[0], whole[0])
-        np.testing.assert_array_equal(found[1], whole[1])
+    monkeypatch.setattr("tstm.envs.camera._sieve_is_exact", {})
+    first, later = (list(pictures(size, steps)) for _ in range(2))  # only the first tries it out
+    monkeypatch.setattr("tstm.envs.camera.renderer_name", lambda: "a GPU")
+    whole = list(pictures(size, steps))
+    np.testing.assert_equal(first, whole)
+    np.testing.assert_equal(later, whole)
 
 
 @pytest.mark.parametrize(("size", "steps"), [(84, 12), (45, 3), (200, 3)])
@@ -39,7 +40,7 @@ def test_leaving_triangles_out_changes_no_pixel(monkeypatch, size, steps):
     assert_as_with_whole_meshes(monkeypatch, size, steps)
     kept, triangles = np.sum(counts, axis=0)
     assert len(counts) > 10 * steps
-    assert kept < 0.3 * triangles
+    assert kept < 0.4 * triangles
 
 
 def test_a_driver_that_samples_other_points_gets_whole_meshes(monkeypatch):

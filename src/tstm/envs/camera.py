@@ -16,6 +16,8 @@ _DEFORMABLE = (mujoco.mjtObj.mjOBJ_TENDON, mujoco.mjtObj.mjOBJ_SKIN, mujoco.mjtO
 _ID_COLOURS = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
 _EFFECTS = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
 _ALL = int(mujoco.mjtCatBit.mjCAT_ALL)
+_sieve_is_exact: dict[int, bool] = {}
+"""By frame size, once a camera of this process has tried it."""
 
 Parts = set[tuple[int, int]]
 """Objects of a model as (type, id): ids alone repeat from type to type."""
@@ -47,6 +49,7 @@ class Camera:
 
     The context is current only while it draws, so other cameras and other renderers in the
     process are left undisturbed. `cheap` drops shadows and reflections and coarsens shapes.
+    `sift` spares a software renderer the triangles that colour no pixel; see `Sieve`.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Camera:
         aspect: float = 1,
         *,
         cheap: bool = False,
+        sift: bool = False,
     ) -> None:
         self._model, self._data, self._view = model, data, view
         self._parts = agent_parts(model)
@@ -67,7 +71,6 @@ class Camera:
         self._shapes = self._scene.geoms
         width = round(size * aspect)
         self._area = mujoco.MjrRect(0, 0, width, size)
-        self._sieve: Sieve | None = None
         self._pixels = np.empty((size, width, 3), np.uint8)
         if cheap:
             quality = model.vis.quality
@@ -77,24 +80,19 @@ class Camera:
         buffer = model.vis.global_
         declared = buffer.offwidth, buffer.offheight
         buffer.offwidth, buffer.offheight = width, size
+        sift = sift and "llvmpipe" in renderer_name() and _sieve_is_exact.get(size, True)
+        self._sieve = Sieve(model, self._area) if sift else None
+        drawn = self._sieve.drawn if self._sieve else model
         self._gl = open_context(max(width, size))
         with self._gl.as_current():
-            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+            self._context = mujoco.MjrContext(drawn, mujoco.mjtFontScale.mjFONTSCALE_50)
             mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         buffer.offwidth, buffer.offheight = declared
         self.close = weakref.finalize(self, _free, self._gl, self._context)
         # At exit dm_control may already have shut EGL down, which frees everything.
         self.close.atexit = ensure_gl() != "egl"
-
-    def sift_meshes(self) -> None:
-        """Spare a software renderer the triangles that colour no pixel; see `Sieve`."""
-        if "llvmpipe" not in renderer_name():
-            return
-        whole, self._sieve = self.frame(), Sieve(self._model, self._area)
-        if not np.array_equal(self.frame(), whole):  # this driver samples other points
-            with self._gl.as_current():
-                self._sieve.sift(self._data, self._scene, self._context, None)
-            self._sieve = None
+        if self._sieve and size not in _sieve_is_exact:
+            _sieve_is_exact[size] = self._try_sieve(self._sieve)
 
     def frame(self) -> Frames:
         return self._render()[::-1].copy()
@@ -121,6 +119,15 @@ class Camera:
         for field in range(self._model.nhfield):
             with self._gl.as_current():
                 mujoco.mjr_uploadHField(self._model, self._context, field)
+
+    def _try_sieve(self, sieve: Sieve) -> bool:
+        """Give it up if a frame differs, as it would if the driver sampled other points."""
+        sifted, self._sieve = self.frame(), None
+        with self._gl.as_current():
+            sieve.sift(self._data, self._scene, self._context, None)
+        if np.array_equal(self.frame(), sifted):
+            self._sieve = sieve
+        return self._sieve is not None
 
     def _render(self) -> Frames:
         """Bottom row first, in a buffer that the next call overwrites."""

@@ -39,9 +39,8 @@ class ReachEnv(PixelEnv):
         self._success = False
         self._settle(_STARTS.mean(0))
         self._home = data.qpos.copy(), data.qvel.copy()
-        self._camera = Camera(model, data, fixed_view(0), self.size, cheap=settings.cheap_render)
-        if not settings.cheap_render:
-            self._camera.sift_meshes()
+        cheap = settings.cheap_render
+        self._camera = Camera(model, data, fixed_view(0), self.size, cheap=cheap, sift=not cheap)
 
     def straight_line_action(self) -> Actions:
         """The reference controller, which reads the true state: the practical ceiling."""

@@ -69,8 +69,10 @@ class Sieve:
         self.centres = SamplePoints((0,), area)
         """Those of a render in flat colours."""
         self._size = np.array([area.width, area.height])
-        self._drawn = copy.copy(model)  # its faces are rewritten; the physics keeps the originals
-        self._drawn.mesh_graphadr[:] = -1  # or each upload would compile the convex hull too
+        self.drawn = copy.copy(model)
+        """The model to make the context from. Its faces are rewritten, and at first it has none."""
+        self.drawn.mesh_facenum[:] = 0
+        self.drawn.mesh_graphadr[:] = -1  # or each upload would compile the convex hull too
         geoms = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))
         self._meshes = [_Mesh(model, int(geom)) for geom in geoms]
 
@@ -87,15 +89,7 @@ class Sieve:
         for mesh in self._meshes:
             turn, place = data.geom_xmat[mesh.geom].reshape(3, 3), data.geom_xpos[mesh.geom]
             matrix = to_pixels @ np.column_stack([turn, place - eye.pos])
-            if mesh.sifted_for == (key := (matrix.tobytes(), points)):
-                continue
-            mesh.sifted_for = key
-            projected = matrix.astype(np.float32) @ mesh.vertices
-            if points is None or projected[2].min() <= eye.frustum_near:
-                kept = np.arange(mesh.corners.shape[1])
-            else:
-                kept = points.covering(projected[:2] / projected[2], mesh.corners)
-            mesh.upload(kept, self._drawn, context)
+            mesh.upload(mesh.kept(matrix, eye.frustum_near, points), self.drawn, context)
 
     def _projection(self, eye: mujoco.MjvGLCamera) -> NDArray[np.float64]:
         """From a point's offset from the eye to (x, y, 1) in pixels, times its depth."""
@@ -114,12 +108,28 @@ class _Mesh:
         rows = slice(self._first, self._first + model.mesh_facenum[self._id])
         self._faces, self._normals = model.mesh_face[rows], model.mesh_facenormal[rows]
         self.corners = np.ascontiguousarray(self._faces.T, np.intp)
-        self.sifted_for: object = None
+        self._known: dict[SamplePoints | None, tuple[bytes, NDArray[np.intp]]] = {}
+        self._uploaded: object = None
+
+    def kept(
+        self, matrix: NDArray[np.float64], near: float, points: SamplePoints | None
+    ) -> NDArray[np.intp]:
+        """The same array again while the mesh stays where it is, as the arm's base does."""
+        if points not in self._known or self._known[points][0] != matrix.tobytes():
+            projected = matrix.astype(np.float32) @ self.vertices
+            if points is None or projected[2].min() <= near:
+                kept = np.arange(self.corners.shape[1])
+            else:
+                kept = points.covering(projected[:2] / projected[2], self.corners)
+            self._known[points] = matrix.tobytes(), kept
+        return self._known[points][1]
 
     def upload(
         self, kept: NDArray[np.intp], drawn: mujoco.MjModel, context: mujoco.MjrContext
     ) -> None:
-        rows = slice(self._first, self._first + len(kept))
+        if kept is self._uploaded:
+            return
+        rows, self._uploaded = slice(self._first, self._first + len(kept)), kept
         drawn.mesh_face[rows] = self._faces.take(kept, axis=0)
         drawn.mesh_facenormal[rows] = self._normals.take(kept, axis=0)
         drawn.mesh_facenum[self._id] = len(kept)

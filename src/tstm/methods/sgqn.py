@@ -15,6 +15,7 @@ from tstm.rl.networks import Width
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
 from tstm.tensors.augment import overlay, shift
+from tstm.tensors.native.library import unfused
 
 
 class SgqnSettings(Settings):
@@ -30,10 +31,6 @@ class SgqnSettings(Settings):
     """Channels of the decoder that predicts the salient pixels."""
     lr: float = Field(3e-4, gt=0, le=1)
     """Learning rate of that prediction."""
-
-
-class _Unfused(Tensor):
-    """The native kernels take no subclass of Tensor, so each ReLU stays a node of the graph."""
 
 
 def guided_gradient(output: Tensor, inputs: Tensor) -> Tensor:
@@ -104,10 +101,11 @@ class Sgqn:
 
     def attribution(self, views: Tensor, action: Tensor) -> Tensor:
         critic, views = self.sac.critic, views.detach().requires_grad_()
-        # The class's own forward, since a compiled one would hide its ReLUs too.
-        encoded = type(critic.trunk).forward(critic.trunk, views.as_subclass(_Unfused))
-        features = critic.projection(encoded.as_subclass(Tensor))
-        return guided_gradient(critic(features, action)[:, 0].sum(), views)
+        with unfused():  # and the class's own forward: a compiled one would hide its ReLUs too
+            values = critic(
+                critic.projection(type(critic.trunk).forward(critic.trunk, views)), action
+            )
+        return guided_gradient(values[:, 0].sum(), views)
 
     def update(self, replay: Replay) -> Metrics:
         settings, setup, sac = self.settings, self.setup, self.sac

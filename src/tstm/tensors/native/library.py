@@ -8,8 +8,9 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
@@ -25,15 +26,26 @@ FLAGS += ["-fno-math-errno", "-fno-trapping-math"]  # no result changes, and mor
 FLAGS += ["-fno-tree-ter"]  # otherwise gcc reorders the products' loads and runs out of registers
 
 
+_unfused = ContextVar("unfused", default=False)
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Use PyTorch's operators, so that each layer is a node of the autograd graph."""
+    token = _unfused.set(True)
+    try:
+        yield
+    finally:
+        _unfused.reset(token)
+
+
 def runs_natively(*tensors: Tensor) -> bool:
     """Whether the kernels can take these tensors: plain fp32 on the CPU, and not being traced."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
         return False
-    if torch.overrides.has_torch_function(tensors):  # as in SGQN, which must see every ReLU
-        return False
     plain = (Tensor, torch.nn.Parameter)
     suitable = all(type(t) in plain and t.is_cpu and t.dtype == torch.float32 for t in tensors)
-    return suitable and library() is not None
+    return suitable and not _unfused.get() and library() is not None
 
 
 def call(name: str, *arguments: Tensor | int | Sequence[Tensor | int | None] | None) -> int:
