@@ -40,7 +40,7 @@ def test_leaving_triangles_out_changes_no_pixel(monkeypatch, size, steps):
     assert_as_with_whole_meshes(monkeypatch, size, steps)
     kept, triangles = np.sum(counts, axis=0)
     assert len(counts) > 10 * steps
-    assert kept < 0.4 * triangles
+    assert kept < 0.3 * triangles
 
 
 def test_a_driver_that_samples_other_points_gets_whole_meshes(monkeypatch):
