@@ -1,5 +1,7 @@
 """What defines each off-policy baseline."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -48,6 +50,33 @@ def test_overlays_teach_the_trunk_but_reach_neither_target_nor_actor(method):
     (target, views, trunk), (other_target, other_views, other_trunk) = seen
     assert torch.equal(target, other_target) and not torch.equal(trunk, other_trunk)
     assert torch.allclose(views, other_views, atol=5 if method == "madi" else 0)  # a new masker
+
+
+@pytest.mark.parametrize("method", OVERLAID)
+@pytest.mark.parametrize("recipe", ["paper", "code", "quick"])
+def test_each_recipe_shifts_the_next_frames_or_not(method, recipe):
+    learner, _, replay = rig(method, recipe=recipe)
+    targets = spy(learner.sac, "target")
+    front = getattr(learner.policy.actor, "front", torch.nn.Identity())
+    before = copy.deepcopy(front)
+    learner.update(replay)
+    batch, next_views, _ = targets[0]
+    as_in_acting = torch.allclose(next_views, before(batch.next_frames), atol=1e-3)
+    assert as_in_acting == (recipe == "quick" or (method, recipe) == ("madi", "paper"))
+
+
+@pytest.mark.parametrize("method", ["sac", "soda", "svea", "simgrl", "ppo", "tstm"])
+def test_quick_trunks_read_contrast_within_rows_unless_masked(method):
+    changes = {"view.centred": False}
+    trunks = []
+    for contrast in (3.0, None):
+        actor = rig(method, changes | {"networks.contrast": contrast}, "quick").learner.policy.actor
+        trunks.append(getattr(actor, "actor", actor).trunk)
+    side = 24 if method == "soda" else 26
+    views = random_views(2, 3, 3, side, side)
+    contrast = 3 * (views.numpy() - views.numpy().mean(4)[..., None])
+    expected = trunks[1](views if method == "tstm" else torch.tensor(contrast))
+    assert torch.allclose(trunks[0](views), expected, atol=1e-4) and expected.any()
 
 
 def test_svea_weighs_both_views_equally():

@@ -8,13 +8,13 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from tstm.core.settings import Settings
-from tstm.rl.baseline import FilteredActor, batch_views, share_of
+from tstm.rl.baseline import FilteredActor, share_of, shifted_views
 from tstm.rl.learner import Metrics, Needs, Setup
 from tstm.rl.networks import prepare
 from tstm.rl.policy import PixelPolicy
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
-from tstm.tensors.augment import overlay, shift
+from tstm.tensors.augment import overlay
 
 
 class MadiSettings(Settings):
@@ -26,8 +26,6 @@ class MadiSettings(Settings):
     """The masker's learning rate."""
     augmented_share: float = Field(1.0, gt=0, le=1)
     """Share of a batch that the critic also sees under an overlay."""
-    shift_next: bool = False
-    """Shift the next observation too."""
 
 
 class Masker(nn.Module):
@@ -82,10 +80,7 @@ class Madi:
         size = setup.sac.batch
         pairs = share_of(size, settings.augmented_share)
         batch = sac.sample(replay)
-        views, next_views = batch_views(setup.perception, replay, batch)
-        views = shift(views, setup.sac.shift, setup.random)
-        if settings.shift_next:
-            next_views = shift(next_views, setup.sac.shift, setup.random)
+        views, next_views = shifted_views(setup, replay, batch)
         with torch.no_grad():
             target = sac.target(batch, self.masker(next_views))
 

@@ -9,12 +9,12 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from tstm.core.settings import Settings
-from tstm.rl.baseline import batch_views, share_of
+from tstm.rl.baseline import share_of, shifted_views
 from tstm.rl.learner import Metrics, Needs, Setup
 from tstm.rl.networks import Width
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
-from tstm.tensors.augment import overlay, shift
+from tstm.tensors.augment import overlay
 from tstm.tensors.native.library import unfused
 
 
@@ -112,9 +112,8 @@ class Sgqn:
         size = setup.sac.batch
         pairs = share_of(size, settings.augmented_share)
         batch = sac.sample(replay)
-        views, next_views = batch_views(setup.perception, replay, batch)
-        views = shift(views, setup.sac.shift, setup.random)
-        target = sac.target(batch, shift(next_views, setup.sac.shift, setup.random))
+        views, next_views = shifted_views(setup, replay, batch)
+        target = sac.target(batch, next_views)
 
         paired, action = views[:pairs], batch.action[:pairs]
         mask = salient(self.attribution(paired, action), settings.quantile)

@@ -9,7 +9,7 @@ from tstm.core.types import Images
 from tstm.methods.svea import Svea, SveaSettings
 from tstm.rl.learner import Setup
 from tstm.rl.networks import NetworkSettings
-from tstm.rl.small_trunks import with_differences
+from tstm.rl.small_trunks import row_contrast, with_differences
 from tstm.rl.trunk import Trunk
 from tstm.tensors.augment import crop, draw_images
 from tstm.tensors.randomness import Randomness
@@ -37,8 +37,10 @@ class FramewiseTrunk(Trunk):
         self.together, side = _convolutions(frames * alone[-1][0], side, together)
         self.width = together[-1][0] * side**2
         self.compact, self.motion_gain = settings.trunk == "compact", settings.motion_gain
+        self.contrast = settings.contrast if self.compact else None
 
     def forward(self, views: Tensor) -> Tensor:
+        views = row_contrast(views, self.contrast)
         frames = views.flatten(0, 1).contiguous(memory_format=torch.channels_last)
         maps = self.alone(frames / (128 if self.compact else 255)).relu()
         maps = maps.unflatten(0, views.shape[:2])

@@ -57,7 +57,7 @@ class Soda:
         self.settings, self.setup, sizes = settings, setup, setup.networks
         frames, channels, side, _ = setup.perception.shape
         self.side = side = side - 2 * settings.margin
-        trunk = build_trunk(sizes, (frames, channels, side, side))
+        trunk = build_trunk(sizes, (frames, channels, side, side), masked=False)
         self.sac = SacCore(setup, trunk)
         projector = _mlp(trunk.width, sizes.features)
         self.predictor = _mlp(sizes.features, sizes.features)
@@ -67,7 +67,8 @@ class Soda:
         owned = [*self.encoder.parameters(), *self.predictor.parameters()]
         self.optimiser = adam(owned, settings.lr)
 
-        actor = FilteredActor(CentreCrop(settings.margin, side), self.sac.actor)
+        self.centre = CentreCrop(settings.margin, side)
+        actor = FilteredActor(self.centre, self.sac.actor)
         self.policy, self.updates_due = PixelPolicy(setup.perception, actor), self.sac.updates_due
         self.parts = self.sac.parts | {
             "projector": projector,
@@ -79,8 +80,10 @@ class Soda:
     def update(self, replay: Replay) -> Metrics:
         sac = self.sac
         batch = sac.sample(replay)
-        views, next_views = map(self.crop, batch_views(self.setup.perception, replay, batch))
-        target = sac.target(batch, next_views)
+        views, next_views = batch_views(self.setup.perception, replay, batch)
+        views = self.crop(views)
+        crop_next = self.crop if sac.settings.shift_next else self.centre
+        target = sac.target(batch, crop_next(next_views))
         features = sac.critic.encode(views)
         metrics = sac.step_critic(sac.critic_loss(features, target))
         if sac.actor_is_due:

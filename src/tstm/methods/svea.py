@@ -7,12 +7,12 @@ from pydantic import Field
 from torch import Tensor
 
 from tstm.core.settings import Settings
-from tstm.rl.baseline import batch_views, share_of
+from tstm.rl.baseline import share_of, shifted_views
 from tstm.rl.learner import Metrics, Needs, Setup
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore
 from tstm.rl.trunk import Trunk
-from tstm.tensors.augment import overlay, shift
+from tstm.tensors.augment import overlay
 
 
 class SveaSettings(Settings):
@@ -39,9 +39,8 @@ class Svea:
     def update(self, replay: Replay) -> Metrics:
         setup, sac = self.setup, self.sac
         batch = sac.sample(replay)
-        views, next_views = batch_views(setup.perception, replay, batch)
-        views = shift(views, setup.sac.shift, setup.random)
-        target = sac.target(batch, shift(next_views, setup.sac.shift, setup.random))
+        views, next_views = shifted_views(setup, replay, batch)
+        target = sac.target(batch, next_views)
 
         features = sac.critic.encode(torch.cat([views, self.augment(views[: self.pairs])]))
         metrics = sac.step_critic(sac.critic_loss(features, target.with_first(self.pairs)))

@@ -2,9 +2,11 @@
 
 from torch import Tensor, nn
 
+from tstm.rl.learner import Setup
 from tstm.rl.pairs import plain_views
 from tstm.rl.policy import Actor, Perception
 from tstm.rl.replay import Batch, Replay
+from tstm.tensors.augment import shift
 from tstm.tensors.randomness import Randomness
 
 
@@ -14,6 +16,15 @@ def batch_views(perception: Perception, replay: Replay, batch: Batch) -> tuple[T
         plain_views(perception, replay, batch.frames, batch.rows),
         plain_views(perception, replay, batch.next_frames, batch.next_rows),
     )
+
+
+def shifted_views(setup: Setup, replay: Replay, batch: Batch) -> tuple[Tensor, Tensor]:
+    """`batch_views` after the random shifts that the SAC settings ask for."""
+    views, next_views = batch_views(setup.perception, replay, batch)
+    views = shift(views, setup.sac.shift, setup.random)
+    if setup.sac.shift_next:
+        next_views = shift(next_views, setup.sac.shift, setup.random)
+    return views, next_views
 
 
 def share_of(rows: int, share: float) -> int:

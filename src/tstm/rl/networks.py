@@ -31,6 +31,9 @@ class NetworkSettings(Settings):
     """Width of the hidden layer of the glimpse trunk."""
     motion_gain: float = Field(2.0, gt=0, le=100)
     """Factor on differences between frames, in the compact and glimpse trunks."""
+    contrast: float | None = Field(None, gt=0, le=100)
+    """With no mask, the compact trunk reads each pixel's difference from the mean of its row,
+    times this; none: the pixel itself."""
 
 
 def initialise(module: nn.Module) -> None:
@@ -70,11 +73,11 @@ class PaperTrunk(ConvTrunk):
         return torch.is_grad_enabled() and not self.get_parameter("convs.1.bias").any()
 
 
-def build_trunk(settings: NetworkSettings, shape: tuple[int, ...]) -> Trunk:
+def build_trunk(settings: NetworkSettings, shape: tuple[int, ...], masked: bool) -> Trunk:
     if len(shape) == 2:
         return GlimpseTrunk(shape, settings.glimpse_hidden, settings.motion_gain)
     if settings.trunk == "compact":
-        return CompactTrunk(shape, settings.motion_gain)
+        return CompactTrunk(shape, settings.motion_gain, None if masked else settings.contrast)
     return PaperTrunk(shape)
 
 

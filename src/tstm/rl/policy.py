@@ -26,7 +26,8 @@ class Perception(nn.Module):
         super().__init__()
         self.settings, self.window, self.size, self.segmenter = settings, window, size, segmenter
         self.stack = min(settings.stack or window, window)
-        centred = settings.centred and segmenter is not None
+        self.masked = segmenter is not None
+        centred = settings.centred and self.masked
         self.view = Glimpse(size, settings.glimpse) if centred else Picture(size, settings.shrink)
         self.shape = (self.stack, *self.view.shape)
 

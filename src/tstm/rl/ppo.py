@@ -117,7 +117,7 @@ class PpoCore:
         self.settings, self.setup, sizes = settings, setup, setup.networks
         self.discount = setup.sac.discount if settings.discount is None else settings.discount
         self.updates = 0
-        self.trunk = trunk or build_trunk(sizes, setup.perception.shape)
+        self.trunk = trunk or build_trunk(sizes, setup.perception.shape, setup.perception.masked)
         self.actor = PpoActor(self.trunk, setup, settings.log_std)
         self.value_projection = projection(self.trunk.width, sizes.features)
         self.value = head(sizes.features, 1, sizes)

@@ -97,7 +97,7 @@ class SacCore:
         self.actor_trains_trunk = actor_trains_trunk and not settings.share_features
         self.updates = 0
 
-        trunk = trunk or build_trunk(sizes, setup.perception.shape)
+        trunk = trunk or build_trunk(sizes, setup.perception.shape, setup.perception.masked)
         self.critic = Critic(trunk, setup.actions, sizes)
         shared = settings.share_features
         own = self.critic.projection if shared else projection(trunk.width, sizes.features)

@@ -40,6 +40,8 @@ class SacSettings(Settings):
     """1 takes the lower of the two Q values, 0 their mean."""
     shift: int = Field(4, ge=0, le=32)
     """Random shift of a picture, in its own pixels, for the methods that use one."""
+    shift_next: bool = True
+    """The baselines that shift or crop do so to the next observation too. TSTM never does."""
     share_features: bool = False
     """The actor reads the critic's projection, detached, and has none of its own."""
     normalise_reward: bool = False

@@ -14,15 +14,26 @@ def with_differences(steps: Tensor, gain: float) -> Tensor:
     return torch.cat([gain * (steps[:, 1:] - steps[:, :-1]), steps[:, -1:]], 1)
 
 
+def row_contrast(views: Tensor, gain: float | None) -> Tensor:
+    """Each pixel's difference from the mean of its row.
+
+    Sky, wall and floor otherwise outweigh the few pixels that move, and learning starts late.
+    """
+    return views if gain is None else gain * (views - views.mean(-1, keepdim=True))
+
+
 class CompactTrunk(ConvTrunk):
     LAYERS = (16, 6, 3), (32, 3, 2), (32, 3, 1)
 
-    def __init__(self, shape: tuple[int, ...], motion_gain: float) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], motion_gain: float, contrast: float | None = None
+    ) -> None:
         frames, channels, side, _ = shape
         super().__init__(frames * channels, side, list(self.LAYERS))
-        self.motion_gain, self.shape = motion_gain, tuple(shape)
+        self.motion_gain, self.contrast, self.shape = motion_gain, contrast, tuple(shape)
 
     def forward(self, views: Tensor) -> Tensor:
+        views = row_contrast(views, self.contrast)
         parameters: list[Tensor] = [p for conv in self.convs for p in conv.parameters(False)]
         native = runs_natively(views, parameters[0]) and not views.requires_grad
         if native and views.shape[1:] == self.shape and len(views):
