@@ -16,7 +16,7 @@ from tstm.rl.replay import Replay
 from tstm.segment.store import build_segmenter
 from tstm.workflow.job import EnvFacts
 from tstm.workflow.policies import build_learner
-from tstm.workflow.recipe import resolve_recipe
+from tstm.workflow.recipe import applies_to, resolve_recipe
 
 SEGMENTER = {"channels": (4, 4, 4), "epochs": 1, "epoch_batches": 2, "batch": 2}
 PPO = {"rollout": 12, "epochs": 2, "batch": 6}
@@ -48,7 +48,8 @@ def tiny(method, recipe, changes=None):
         view = {"env.size": 56 if method == "soda" else 52, "view.shrink": 2}
         view |= {"refine": {"episodes": 1, "teacher_epochs": 1, "student_epochs": 1}}
     own = {method: OWN[method]} if method in OWN else {}
-    return flatten(SIZES | view | own) | (changes or {})
+    sizes = flatten(SIZES | view | own)
+    return {n: value for n, value in sizes.items() if applies_to(method, n)} | (changes or {})
 
 
 class Rig(NamedTuple):

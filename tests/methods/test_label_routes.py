@@ -7,13 +7,14 @@ import pytest
 import torch
 import toy
 from footage import save_sequence
-from tiny_methods import tiny
+from tiny_methods import tiny, weights
 
 import tstm
 from tstm.core.types import Clip
 from tstm.labels.table import load_clips
 from tstm.labels.transfer import ShiftedWindows
 from tstm.segment.store import read_segmenter
+from tstm.segment.windows import WindowSet
 from tstm.workflow.recipe import resolve_recipe
 
 
@@ -34,8 +35,14 @@ def segmenter_run(out, changes, recipe="smoke"):
     return tstm.train_segmenter(toy.TASK, recipe=recipe, settings=settings, out=out, threads=1)
 
 
-@pytest.mark.parametrize("route", ["motion", "flow", "davis", "self", "simulator"])
-def test_only_the_simulator_route_depends_on_true_masks(route, davis, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("method", "route"),
+    [("tstm", route) for route in ("motion", "flow", "davis", "self", "simulator")]
+    + [("madi_gt", "motion")],
+)
+def test_only_the_simulator_route_depends_on_true_masks(
+    method, route, davis, tmp_path, monkeypatch
+):
     """Labels, swaps and checkpoints all end up in the stored files, so compare those."""
     changes = {
         "labels": davis if route in ("davis", "self") else route,
@@ -44,12 +51,11 @@ def test_only_the_simulator_route_depends_on_true_masks(route, davis, tmp_path, 
         "segmenter.teacher.schedule": "plateau",  # validation picks the checkpoint
         "segmenter.teacher.epochs": 2,
         "segmenter.augment": "swap",
-        "tstm.augment": "swap",
-    }
+    } | ({"tstm.augment": "swap"} if method == "tstm" else {})
 
     def stored(name):
-        options = {"settings": tiny("tstm", "smoke", changes), "threads": 1, "evaluate": False}
-        run = tstm.train(toy.TASK, recipe="smoke", out=tmp_path / name, **options)
+        options = {"settings": tiny(method, "smoke", changes), "threads": 1, "evaluate": False}
+        run = tstm.train(toy.TASK, method=method, recipe="smoke", out=tmp_path / name, **options)
         files = run.path.rglob("*.safetensors")
         return {str(path.relative_to(run.path)): path.read_bytes() for path in files}
 
@@ -103,6 +109,33 @@ def test_self_labelling(davis, tmp_path):
     own = read_segmenter(run.path / "self_student" / "weights.safetensors").state_dict()
     assert all(torch.equal(used[name], own[name]) for name in own)
     assert not all(torch.equal(used[name], first[name]) for name in own)
+
+
+def test_a_self_labelled_student_is_taken_over(davis, tmp_path):
+    changes = {"labels": davis, "self_label.enabled": True, "self_label.threshold": 0.04}
+    source = segmenter_run(tmp_path / "source", changes)
+
+    def taken(name, changes):
+        options = {"settings": tiny("tstm", "smoke", changes), "threads": 1, "evaluate": False}
+        run = tstm.train(toy.TASK, recipe="smoke", out=tmp_path / name, segmenter=source, **options)
+        return weights(tstm.load_segmenter(run))
+
+    assert torch.equal(taken("same", {"seed": 1}), weights(tstm.load_segmenter(source)))
+    direct = read_segmenter(source.path / "student" / "weights.safetensors")
+    assert torch.equal(taken("direct", {"self_label.enabled": False}), weights(direct))
+
+
+def test_a_set_gives_only_windows_of_consecutive_frames(davis, tmp_path):
+    run = segmenter_run(tmp_path, {"labels": davis})
+    windows = WindowSet(load_clips(run.path / "labels" / "clips.safetensors"), 5).windows
+    assert len(windows) == 3 * (7 - 4) and (np.diff(windows) == 1).all()
+
+
+def test_madi_gt_announces_useless_labels(tmp_path, caplog):
+    changes = {"labels": "motion", "labels.motion.threshold": 254, "labels.motion.share": 0.99}
+    options = {"settings": tiny("madi_gt", "smoke", changes), "threads": 1, "evaluate": False}
+    tstm.train(toy.TASK, method="madi_gt", recipe="smoke", out=tmp_path, **options)
+    assert "nearly empty" in caplog.text
 
 
 def test_self_labelling_needs_a_folder():

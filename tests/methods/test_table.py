@@ -80,13 +80,31 @@ def test_published_settings_of_the_baselines():
     assert (released.quantile, released.weight_decay) == (0.95, 0)
 
 
-@pytest.mark.parametrize("task", ["reach", "walker_walk", "cartpole_swingup"])
+@pytest.mark.parametrize("task", ["reach", "walker_walk", "cartpole_swingup", "ball_in_cup_catch"])
 def test_quick_gives_every_method_the_same_core_and_budget(task):
     shared = {"steps", "sac", "networks", "loop", "view", "backgrounds"}
     recipes = [resolve_recipe(task, "quick", {"method": name}) for name in METHODS]
-    assert all(
-        r.model_dump(include=shared) == recipes[0].model_dump(include=shared) for r in recipes
-    )
+    found = {r.method: r.model_dump(include=shared) for r in recipes}
+    if task == "reach":  # SimGRL's two ideas need a second frame
+        assert found["simgrl"]["view"]["stack"] == 2
+        found["simgrl"]["view"]["stack"] = 1
+    assert all(settings == found["tstm"] for settings in found.values())
+    shares = {getattr(r.method_settings, "augmented_share", None) for r in recipes}
+    assert len(shares - {None}) == 1
+
+
+def test_a_run_keeps_its_own_methods_defaults():
+    stored = [
+        resolve_recipe("reach", "quick", {"method": EXAMPLE} | flags).stored()["custom"]
+        for flags in ({}, {"custom.strength": "0.3"})
+    ]
+    assert stored == [{"strength": 0.5}, {"strength": 0.3}]
+
+
+def test_ppo_lists_only_the_sac_settings_that_it_reads(capsys):
+    assert main(["train", "reach", "--method", "ppo", "--sac.discount", "0.5", "--settings"]) == 0
+    listed = capsys.readouterr().out
+    assert "--sac.discount 0.5" in listed and "--sac.lr" not in listed
 
 
 def test_the_example_is_short_and_takes_its_settings_from_flags(capsys):
@@ -108,6 +126,9 @@ def test_the_example_is_short_and_takes_its_settings_from_flags(capsys):
         (["examples.own_method:Missing"], "Cannot load the method"),
         (["examples/own_method.py:ColourMix"], "Give module:Class"),
         (["pathlib:Path"], "lacks Settings, needs, update"),
+        (["ppo", "--sac.lr", "0.5"], "Use --ppo.lr"),
+        (["tstm_ppo", "--sac.tau", "0.5"], "not of tstm_ppo"),
+        (["madi_gt", "--labels", "/", "--self-label.enabled"], "needs a teacher"),
         (["svae"], "Did you mean 'svea'"),
         (["soda", "--soda.margin", "40"], "too small for the encoder"),
         (["simgrl", "--env.size", "16"], "too small for the encoder"),

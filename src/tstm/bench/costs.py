@@ -18,7 +18,7 @@ from tstm.envs.tasks import Task
 from tstm.report.published import published_figure
 from tstm.rl.accelerate import accelerated_update
 from tstm.rl.replay import Rows, row_bytes
-from tstm.workflow.recipe import all_settings
+from tstm.workflow.recipe import all_settings, applies_to
 
 SAMPLES = 5
 """Batches in one timing of the replay."""
@@ -70,7 +70,8 @@ def method_figures(
     """
     rollouts = [n for n in all_settings() if n.startswith(f"{method}.") and n.endswith(".rollout")]
     shorter = dict.fromkeys(rollouts, 2 * options.batch)
-    subject = Subject.of(task, "code", options.settings | shorter | {"method": method})
+    own = {name: value for name, value in options.settings.items() if applies_to(method, name)}
+    subject = Subject.of(task, "code", own | shorter | {"method": method})
     learner, setup = subject.learner(device)
     policy, rollout = learner.policy, subject.recipe.needs.rollout
     rows = subject.experience(policy, 2 * STEPS)

@@ -59,11 +59,13 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 def print_settings(args: argparse.Namespace, named: dict[str, Any]) -> None:
     from tstm.core.runs import flatten
     from tstm.envs.tasks import find_task
-    from tstm.workflow.recipe import all_settings, resolve_recipe
+    from tstm.workflow.recipe import all_settings, applies_to, resolve_recipe
 
     given = args.overrides | {name: value for name, value in named.items() if value is not None}
     recipe, known = resolve_recipe(find_task(args.task).name, args.recipe, given), all_settings()
     for name, value in flatten(recipe.stored()).items():
+        if not applies_to(recipe.method, name):
+            continue
         shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         if value is None or isinstance(value, bool):
             shown = shown.lower()

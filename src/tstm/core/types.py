@@ -30,6 +30,10 @@ class Clip:
     """Set where the source fixes the validation split itself."""
 
 
+class Window(Clip):
+    """A clip that is one training window. Those that end earlier in it are clips of their own."""
+
+
 class Segmenter(Protocol):
     """Stateless: every window is segmented from its own frames alone."""
 

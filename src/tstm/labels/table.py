@@ -7,7 +7,7 @@ from pydantic import Field, field_validator
 
 from tstm.core.errors import UserError, canonical, choose
 from tstm.core.settings import Settings
-from tstm.core.types import Clip
+from tstm.core.types import Clip, Window
 from tstm.labels import flow, motion
 from tstm.labels.davis import DavisSettings
 from tstm.labels.flow import FlowSettings
@@ -63,14 +63,15 @@ def save_clips(path: Path, clips: list[Clip]) -> None:
     def pack(clip: Clip) -> dict:
         arrays = {"frames": clip.frames, "masks": clip.masks, "void": clip.void}
         tensors = {name: torch.tensor(a.copy()) for name, a in arrays.items() if a is not None}
-        return tensors | {"held_out": clip.held_out}
+        return tensors | {"held_out": clip.held_out, "window": isinstance(clip, Window)}
 
     save_checkpoint(path, {"clips": [pack(clip) for clip in clips]})
 
 
 def load_clips(path: Path) -> list[Clip]:
+    def unpack(held_out: bool | None, window: bool = False, **tensors: torch.Tensor) -> Clip:
+        arrays = {name: tensor.numpy() for name, tensor in tensors.items()}
+        return (Window if window else Clip)(**arrays, held_out=held_out)
+
     state = load_checkpoint(path, f"Delete {path.parent} and run again to record it anew.")
-    return [
-        Clip(held_out=clip.pop("held_out"), **{name: v.numpy() for name, v in clip.items()})
-        for clip in state["clips"]
-    ]
+    return [unpack(**clip) for clip in state["clips"]]

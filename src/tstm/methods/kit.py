@@ -3,14 +3,16 @@
 from tstm.core.settings import Settings
 from tstm.rl.baseline import FilteredActor, batch_views
 from tstm.rl.learner import Learner, Metrics, Needs, Setup
-from tstm.rl.policy import PixelPolicy
+from tstm.rl.policy import Actor, PixelPolicy
 from tstm.rl.ppo import PpoCore, PpoSettings
-from tstm.rl.replay import Replay
+from tstm.rl.replay import Batch, Replay
 from tstm.rl.sac import SacCore
 from tstm.rl.trunk import Trunk
 from tstm.tensors.augment import overlay, shift
 
 __all__ = [
+    "Actor",
+    "Batch",
     "FilteredActor",
     "Learner",
     "Metrics",

@@ -30,7 +30,9 @@ class TstmPpo:
 
     @staticmethod
     def needs(settings: TstmPpoSettings) -> Needs:
-        return Needs(settings.segmentation, second_view=settings.augment, rollout=settings.rollout)
+        return Needs(
+            segmenter=settings.segmentation, second_view=settings.augment, rollout=settings.rollout
+        )
 
     def __init__(self, settings: TstmPpoSettings, setup: Setup) -> None:
         self.settings, self.setup = settings, setup

@@ -19,7 +19,7 @@ Metrics = dict[str, Tensor]
 """Detached scalars. They stay tensors until they are logged, so that a GPU never waits."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Needs:
     """What a method asks of the workflow. No other code asks which method is running."""
 

@@ -112,6 +112,7 @@ class PpoCore:
         settings: PpoSettings,
         setup: Setup,
         trunk: Trunk | None = None,
+        *,
         extras: Sequence[nn.Module] = (),
     ) -> None:
         self.settings, self.setup, sizes = settings, setup, setup.networks

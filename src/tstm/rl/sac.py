@@ -88,6 +88,7 @@ class SacCore:
         self,
         setup: Setup,
         trunk: Trunk | None = None,
+        *,
         critic_extras: Sequence[nn.Module] = (),
         actor_trains_trunk: bool = False,
         critic_weight_decay: float = 0.0,

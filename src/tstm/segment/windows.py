@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tstm.core.errors import UserError
-from tstm.core.types import Clip
+from tstm.core.types import Clip, Window
 from tstm.tensors.augment import to_channels_first
 
 
@@ -22,7 +22,10 @@ class LabelledWindows(NamedTuple):
 
 
 class WindowSet:
-    """One window ends at each frame. Before a clip's start, its first frame repeats."""
+    """A window ends at each frame of a clip, but only at the last of a `Window`.
+
+    Before a clip's start, its first frame repeats.
+    """
 
     def __init__(self, clips: Sequence[Clip], window: int) -> None:
         masks = [clip.masks for clip in clips if clip.masks is not None]
@@ -37,7 +40,10 @@ class WindowSet:
         lengths = [len(clip.frames) for clip in clips]
         starts = np.repeat(np.cumsum([0, *lengths[:-1]]), lengths)
         ends = np.arange(len(self.frames))
-        self.windows = np.maximum(ends[:, None] + np.arange(1 - window, 1), starts[:, None])
+        windows = np.maximum(ends[:, None] + np.arange(1 - window, 1), starts[:, None])
+        kept = np.repeat([not isinstance(clip, Window) for clip in clips], lengths)
+        kept[np.cumsum(lengths) - 1] = True
+        self.windows = windows[kept]
 
     def __len__(self) -> int:
         return len(self.windows)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tstm.core.console import log
-from tstm.core.runs import RunFolder
+from tstm.core.runs import RunFolder, flatten
 from tstm.envs.tasks import Task
 from tstm.workflow.recipe import resolve_recipe, validate
 from tstm.workflow.settings import Recipe
@@ -16,12 +16,14 @@ def resolve_for(
     task: Task, recipe: str | Path, overrides: Mapping[str, Any], segmenter: RunFolder | None = None
 ) -> Recipe:
     """Labels default to those of the given segmenter, else the simulator's, else motion."""
+    if segmenter is not None:
+        theirs = validate(segmenter.record()["settings"])
+        inherited = theirs.model_dump(include={"labels": {"source"}, "self_label": True})
+        return resolve_recipe(task.name, recipe, overrides, flatten(inherited))
 
     def resolved(source: str) -> Recipe:
         return resolve_recipe(task.name, recipe, overrides, {"labels.source": source})
 
-    if segmenter is not None:
-        return resolved(validate(segmenter.record()["settings"]).labels.source)
     usual, fallback = resolved("simulator"), resolved("motion")
     if not task.own or usual == fallback or not (usual.needs.segmenter or usual.needs.labels):
         return usual

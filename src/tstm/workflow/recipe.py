@@ -22,6 +22,7 @@ FORMAT = 1
 BUILT_IN = ("quick", "paper", "code", "smoke")
 ALIASES = {"labels": "labels.source"}
 PATHS = ("backgrounds",)
+ON_POLICY_TOO = ("sac.discount", "sac.autocast", "sac.compile", "sac.cuda_graphs")
 
 
 def resolve_recipe(
@@ -61,7 +62,12 @@ def applies_to(method: str, setting: str) -> bool:
     branch = canonical(setting).partition(".")[0]
     if branch == "custom":
         return method not in METHODS
-    return branch == method or branch not in BRANCHES or canonical(setting) not in all_settings()
+    if branch == "sac" and method in METHODS:
+        on_policy = METHODS[method].needs(METHODS[method].Settings()).rollout
+        own = not on_policy or canonical(setting) in ON_POLICY_TOO
+    else:
+        own = branch == method or branch not in BRANCHES
+    return own or canonical(setting) not in all_settings()
 
 
 def _of_another_method(name: str, method: str) -> UserError:

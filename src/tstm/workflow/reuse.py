@@ -14,7 +14,6 @@ from tstm.workflow.job import Job
 from tstm.workflow.recipe import validate
 from tstm.workflow.settings import Recipe
 
-STAGES = ("labels", "teacher", "student")
 ORIGIN = "segmenter_origin"
 _TRAINING = ("seed", "labels", "segmenter", "transfer")
 
@@ -52,7 +51,7 @@ def check_reusable(job: Job, source: RunFolder) -> None:
 
 def check_copies(job: Job, source: RunFolder) -> None:
     """What is still to be copied must be whole, and what the run has must be the source's."""
-    for stage in STAGES:
+    for stage in _stages(job, source):
         finished = job.run.stage_summary(stage) is not None
         for theirs in (source.path / stage).glob("[!.]*.safetensors"):
             ours = job.run.path / stage / theirs.name
@@ -70,7 +69,7 @@ def copy_segmenter(job: Job, source: RunFolder) -> None:
     if job.run.stage_summary("student") is None:
         origin = {"segmenter_from": str(source.path.resolve()), ORIGIN: _origin(source.record())}
         write_json(job.run.record_file, job.run.record() | origin)
-    for stage in STAGES:
+    for stage in _stages(job, source):
         summary = source.stage_summary(stage)
         if summary is None or job.run.stage_summary(stage) is not None:
             continue
@@ -79,6 +78,14 @@ def copy_segmenter(job: Job, source: RunFolder) -> None:
                 with atomic_path(job.run.path / stage / path.name) as partial:
                     shutil.copyfile(path, partial)
         job.run.finish_stage(stage, summary)
+
+
+def _stages(job: Job, source: RunFolder) -> list[str]:
+    """Self-labelling is taken over only if it was done on this task, with these settings."""
+    record = source.record()
+    theirs = record["task"], validate(record["settings"]).self_label
+    alike = theirs == (job.task.name, job.recipe.self_label)
+    return ["labels", "teacher", "student", *(["self_labels", "self_student"] if alike else [])]
 
 
 def _origin(record: dict[str, Any]) -> dict[str, Any]:

@@ -21,8 +21,8 @@ from tstm.workflow.policies import Trained, build_learner, save_trained
 from tstm.workflow.recipe import validate
 from tstm.workflow.segmenter_stages import (
     check_masks,
+    checked_clips,
     first_student,
-    labelled_clips,
     refined_student,
 )
 
@@ -46,7 +46,7 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
         span = check_masks(job, student)["span"]
         settings["view"]["glimpse"]["span"] = recipe.view.glimpse.span or span
         recipe = validate(settings)
-    clips = labelled_clips(job) if needs.labels else None
+    clips = checked_clips(job) if needs.labels else None
     learner, setup = build_learner(recipe, job.facts, student, job.images, job.device, clips)
     policy = learner.policy
 

@@ -105,14 +105,27 @@ def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
     coverage, iou = summary["coverage"], summary["iou"]
     against = "" if iou is None else f", IoU {iou:.2f} against the true masks"
     log.info("The student's masks cover %.1f%% of a frame%s.", 100 * coverage, against)
-    if not NEARLY_EMPTY <= coverage <= NEARLY_FULL:
-        log.warning(
-            "The masks are nearly %s, so the policy may not learn or generalize. Look at %s, and "
-            "try other --labels or a longer segmenter training.",
-            "empty" if coverage < NEARLY_EMPTY else "full",
-            job.run.path / "mask_check" / "masks.png",
-        )
+    picture = job.run.path / "mask_check" / "masks.png"
+    fix = f"Look at {picture}, and try other --labels or a longer segmenter training."
+    _warn_if_useless(coverage, fix)
     return summary
+
+
+def checked_clips(job: Job) -> list[Clip]:
+    """The labelled clips, for a method that learns from them with no student to check."""
+    clips = labelled_clips(job)
+    coverage = float(np.mean([clip.masks.mean() for clip in clips if clip.masks is not None]))
+    log.info("The labels cover %.1f%% of a frame.", 100 * coverage)
+    _warn_if_useless(coverage, "Look at them with `tstm preview`, and try other --labels.")
+    return clips
+
+
+def _warn_if_useless(coverage: float, fix: str) -> None:
+    if not NEARLY_EMPTY <= coverage <= NEARLY_FULL:
+        state = "empty" if coverage < NEARLY_EMPTY else "full"
+        log.warning(
+            "The masks are nearly %s, so the policy may not learn or generalize. %s", state, fix
+        )
 
 
 def _record(

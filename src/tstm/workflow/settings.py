@@ -77,7 +77,9 @@ class SharedSettings(Settings):
             raise ValueError("replay.capacity is too small for this window and sac.n_step")
         if self.self_label.enabled and self.labels.folder is None:
             raise ValueError("self_label.enabled needs --labels DIR, a folder in DAVIS layout")
-        self.method_settings  # noqa: B018  (validates `custom`)
+        needs = self.needs  # validates `custom`
+        if self.self_label.enabled and needs.labels and not needs.segmenter:
+            raise ValueError(f"self_label.enabled needs a teacher, and {self.method} trains none")
         return self
 
     @property
@@ -94,8 +96,14 @@ class SharedSettings(Settings):
         return find_method(self.method).needs(self.method_settings)
 
     def stored(self) -> dict[str, Any]:
-        """As plain data, without the branches of other methods."""
-        return self.model_dump(mode="json", exclude=set(BRANCHES) - {self.method})
+        """As plain data, without the branches of other methods.
+
+        A user's method has its defaults written out, since they may be edited later.
+        """
+        plain = self.model_dump(mode="json", exclude=set(BRANCHES) - {self.method})
+        if self.method not in METHODS:
+            plain["custom"] = self.method_settings.model_dump(mode="json")
+        return plain
 
 
 if TYPE_CHECKING:
