@@ -171,3 +171,15 @@ def test_a_fifth_of_the_episodes_is_held_out_whole():
     training, validation = split_clips(clips, 0.2, seed=0)
     assert (len(training), len(validation)) == (40, 10)
     assert sorted(clip.frames.max() for clip in training + validation) == list(range(50))
+
+
+def test_void_pixels_do_not_count_in_validation():
+    class Everything(torch.nn.Module):
+        def forward(self, frames):
+            return torch.ones_like(frames[:, :, 0])
+
+    masks, void = np.zeros((2, 2, 16, 16), bool)
+    masks[:, :4], void[:, 8:] = True, True
+    windows = WindowSet([Clip(np.zeros((2, 16, 16, 3), np.uint8), masks, void)], 2)
+    lesson = Lesson(segmenter_settings("paper"), windows, windows, OnePicture(90), CPU)
+    assert lesson.validate(Everything())["iou"] == pytest.approx(4 / 8)

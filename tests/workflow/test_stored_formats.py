@@ -64,3 +64,12 @@ def test_it_is_reported_on(run, tmp_path):
     tstm.write_report(run, tmp_path / "report")
     (row,) = csv.DictReader((tmp_path / "report/runs.csv").read_text("utf-8-sig").splitlines())
     assert float(row["return"]) == pytest.approx(stored_score()["mean"])
+
+
+@pytest.mark.parametrize("method", ["svea", "soda", "madi", "simgrl", "ppo"])
+def test_each_kind_of_actor_acts_as_recorded(method):
+    folder = STORED / "baselines" / method
+    with np.load(folder / "recorded.npz") as recorded:
+        windows, actions = recorded["windows"], recorded["actions"]
+    assert np.ptp(actions, axis=0).max() > 1e-3
+    np.testing.assert_allclose(tstm.load_policy(folder).act(windows), actions, atol=1e-4)
