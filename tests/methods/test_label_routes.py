@@ -161,3 +161,26 @@ def test_useless_masks_are_announced_before_rl(threshold, warning, davis, tmp_pa
     run = segmenter_run(tmp_path, changes)
     assert warning in caplog.text
     assert round(summary(run, "mask_check")["coverage"]) == (warning == "nearly full")
+
+
+def test_masks_that_miss_the_agent_are_announced(tmp_path, monkeypatch, caplog):
+    changes = {"labels": "motion", "env.size": 32, "window": 1, "segmenter.distil": False}
+    changes |= {"segmenter.student.channels": (8, 8, 8), "segmenter.student.epoch_batches": 40}
+    changes |= {"segmenter.augment": "none", "labels.episodes": 8}
+    segmenter_run(tmp_path / "honest", changes)
+    assert "miss the agent" not in caplog.text
+
+    def elsewhere(env, look=toy.Toy.look):
+        frame, info = look(env)
+        return frame, {"mask": np.roll(info["mask"], 16, 1)}
+
+    monkeypatch.setattr(toy.Toy, "look", elsewhere)
+    segmenter_run(tmp_path / "misled", changes)
+    assert "miss the agent" in caplog.text
+
+
+def test_a_missing_mask_is_mentioned_once(tmp_path, caplog):
+    save_sequence(tmp_path / "set", "one", 7, "480p")
+    min((tmp_path / "set" / "Annotations").rglob("*.png")).unlink()
+    segmenter_run(tmp_path / "run", {"labels": tmp_path / "set"})
+    assert caplog.text.count("left unlabelled") == 1

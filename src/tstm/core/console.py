@@ -2,10 +2,22 @@
 
 import logging
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
 log = logging.getLogger("tstm")
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For a trial of work whose messages will come when it is really done."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 def progress(label: str, total: int | None, unit: str, done: int = 0) -> tqdm:

@@ -1,11 +1,14 @@
 """What a method is, and what it is given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
+from tstm.core.errors import UserError
 from tstm.core.settings import Settings
 from tstm.core.types import Clip, Images
 from tstm.rl.networks import NetworkSettings
@@ -17,6 +20,23 @@ from tstm.tensors.swap import SwapSettings
 
 Metrics = dict[str, Tensor]
 """Detached scalars. They stay tensors until they are logged, so that a GPU never waits."""
+
+
+def as_metrics(result: object) -> Metrics:
+    """What an update returned. A user's method may also give plain numbers, or nothing."""
+    if result is None:
+        return {}
+    if not isinstance(result, Mapping):
+        raise UserError(f"A method's update must return a dict of numbers by name, not {result!r}.")
+    metrics = {}
+    for name, value in result.items():
+        if isinstance(value, Real):
+            metrics[name] = torch.tensor(float(value))
+        elif isinstance(value, Tensor) and value.numel() == 1:
+            metrics[name] = value.detach().float()
+        else:
+            raise UserError(f"The metric '{name}' of the method's update must be a single number.")
+    return metrics
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,9 +19,9 @@ from tstm.core.settings import Settings
 from tstm.core.workers import Worker, is_portable
 from tstm.rl.accelerate import accelerated_update
 from tstm.rl.collect import Collector
-from tstm.rl.learner import Learner, Setup
+from tstm.rl.learner import Learner, Setup, as_metrics
 from tstm.rl.replay import Replay, Rows
-from tstm.tensors.checkpoint import load_checkpoint, load_optimiser, save_checkpoint
+from tstm.tensors.checkpoint import fitting, load_checkpoint, load_optimiser, save_checkpoint
 from tstm.tensors.device import cpu_threads
 
 Round = Callable[[int, int], Callable[[], tuple[Rows, float | None]]]
@@ -150,7 +150,7 @@ class Training:
         if done.steps < self.settings.random_steps:
             return
         while done.updates < self.learner.updates_due(done.steps):
-            for name, value in self._update(self.replay).items():
+            for name, value in as_metrics(self._update(self.replay)).items():
                 self._sums[name].append(value)
             done.updates += 1
 
@@ -180,8 +180,9 @@ class Training:
         state = load_checkpoint(self._snapshot, fix)
         self.counters = Counters(**state["counters"])
         self.replay.load(self.folder / "replay", state["replay"], fix)
-        for name, part in self._parts.items():
-            if isinstance(part, torch.optim.Optimizer):
-                load_optimiser(part, state["parts"][name])
-            else:
-                part.load_state_dict(state["parts"][name])
+        with fitting(self._snapshot):
+            for name, part in self._parts.items():
+                if isinstance(part, torch.optim.Optimizer):
+                    load_optimiser(part, state["parts"][name])
+                else:
+                    part.load_state_dict(state["parts"][name])

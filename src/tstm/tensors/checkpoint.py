@@ -2,6 +2,8 @@
 
 import json
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, write_bytes
 
 FORMAT = 1
@@ -78,6 +81,19 @@ def _layout(tensors: dict[str, Tensor]) -> int:
     """A checksum of names, types and shapes, which decide how the bytes are read."""
     described = [(name, str(t.dtype), list(t.shape)) for name, t in sorted(tensors.items())]
     return zlib.crc32(json.dumps(described).encode())
+
+
+@contextmanager
+def fitting(path: Path) -> Iterator[None]:
+    """Around the loading of stored weights into networks, which a user may since have edited."""
+    try:
+        yield
+    except (KeyError, RuntimeError, ValueError) as error:
+        cause = str(error).strip().splitlines()[-1].strip().rstrip(".")
+        raise UserError(
+            f"{path} does not fit the method's networks ({cause}). If you edited the method, "
+            "restore it, or train again with another --out."
+        ) from error
 
 
 def load_optimiser(optimiser: torch.optim.Optimizer, state: dict[str, Any]) -> None:

@@ -13,12 +13,13 @@ from tstm.core.seeds import derive_seed
 from tstm.core.types import Clip, Images, Policy, Segmenter
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.media.leaves import DeadLeaves
+from tstm.methods.custom import check_learner
 from tstm.methods.table import find_method
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.policy import Perception, PixelPolicy
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import pack_segmenter, read_segmenter, unpack_segmenter
-from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
+from tstm.tensors.checkpoint import fitting, load_checkpoint, save_checkpoint
 from tstm.tensors.randomness import CPU, Randomness, seeded_weights
 from tstm.workflow.job import EnvFacts
 from tstm.workflow.recipe import validate
@@ -56,7 +57,9 @@ def build_learner(
         clips=clips or [],
     )
     with seeded_weights(derive_seed(recipe.seed, "networks")):
-        return find_method(recipe.method)(recipe.method_settings, setup), setup
+        learner = find_method(recipe.method)(recipe.method_settings, setup)
+    check_learner(recipe.method, learner)
+    return learner, setup
 
 
 def save_trained(path: Path, trained: Trained) -> None:
@@ -82,7 +85,8 @@ def load_trained(run: RunFolder) -> Trained:
     recipe, facts = validate(state["settings"]), EnvFacts(**state["environment"])
     segmenter = state["segmenter"] and unpack_segmenter(state["segmenter"])
     policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
-    policy.actor.load_state_dict(state["actor"])
+    with fitting(run.policy_file):
+        policy.actor.load_state_dict(state["actor"])
     return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False))
 
 

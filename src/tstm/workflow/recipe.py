@@ -70,6 +70,16 @@ def applies_to(method: str, setting: str) -> bool:
     return own or canonical(setting) not in all_settings()
 
 
+def idle_settings(recipe: Recipe, overrides: Mapping[str, Any]) -> list[str]:
+    """Flags for stages that the run lacks. They are no error: one grid may serve every method."""
+    if recipe.needs.segmenter:
+        return []
+    stages = ["segmenter", "refine", "transfer", "self_label"]
+    stages += [] if recipe.needs.labels else ["labels"]
+    names = [name for name in flatten(dict(overrides)) if canonical(name).split(".")[0] in stages]
+    return [f"--{name.replace('_', '-')}" for name in names]
+
+
 def _of_another_method(name: str, method: str) -> UserError:
     branch, _, leaf = name.partition(".")
     own = f"{method if method in METHODS else 'custom'}.{leaf}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tstm.core.console import log
+from tstm.core.console import log, muted
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
 from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, mask_iou
@@ -27,6 +27,7 @@ from tstm.workflow.job import Job
 CLIPS = "clips.safetensors"
 WEIGHTS = "weights.safetensors"
 SNAPSHOT = "snapshot.safetensors"
+LOW_IOU = 0.1
 
 
 def check_labels(job: Job) -> None:
@@ -37,7 +38,8 @@ def check_labels(job: Job) -> None:
             f'{job.task.name} gives no masks. Have it return info["mask"], or pass --labels motion.'
         )
     if labels.folder is not None and job.run.stage_summary("labels") is None:
-        davis.find_sequences(labels.folder)
+        with muted():
+            davis.find_sequences(labels.folder)
 
 
 def labelled_clips(job: Job) -> list[Clip]:
@@ -106,7 +108,10 @@ def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
     against = "" if iou is None else f", IoU {iou:.2f} against the true masks"
     log.info("The student's masks cover %.1f%% of a frame%s.", 100 * coverage, against)
     picture = job.run.path / "mask_check" / "masks.png"
-    fix = f"Look at {picture}, and try other --labels or a longer segmenter training."
+    other = "another --self-label.threshold" if job.recipe.self_label.enabled else "other --labels"
+    fix = f"Look at {picture}, and try {other} or a longer segmenter training."
+    if iou is not None and iou < LOW_IOU and NEARLY_EMPTY <= coverage <= NEARLY_FULL:
+        log.warning("The masks miss the agent, so the policy may not learn. %s", fix)
     _warn_if_useless(coverage, fix)
     return summary
 

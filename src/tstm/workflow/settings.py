@@ -9,6 +9,7 @@ from tstm.core.settings import Settings
 from tstm.envs.base import EnvSettings
 from tstm.labels.table import LabelSettings
 from tstm.labels.transfer import SelfLabelSettings, TransferSettings
+from tstm.methods.custom import checked_needs
 from tstm.methods.table import METHODS, find_method, method_name
 from tstm.rl.evaluate import EvaluationSettings
 from tstm.rl.learner import Needs
@@ -93,7 +94,7 @@ class SharedSettings(Settings):
 
     @property
     def needs(self) -> Needs:
-        return find_method(self.method).needs(self.method_settings)
+        return checked_needs(self.method, find_method(self.method).needs(self.method_settings))
 
     def stored(self) -> dict[str, Any]:
         """As plain data, without the branches of other methods.

@@ -17,6 +17,8 @@ from tstm.core.runs import RunFolder
 from tstm.envs.data import data_folder
 from tstm.envs.gym_ids import is_anonymous
 from tstm.envs.tasks import find_task
+from tstm.methods.custom import saved_after
+from tstm.methods.table import METHODS
 from tstm.report.curves import write_curve
 from tstm.tensors.device import cpu_threads, keep_freed_memory
 from tstm.workflow.budget import check_budget
@@ -26,7 +28,7 @@ from tstm.workflow.job import Job
 from tstm.workflow.label_default import resolve_for
 from tstm.workflow.policies import load_trained
 from tstm.workflow.preview import write_preview
-from tstm.workflow.recipe import recipe_name
+from tstm.workflow.recipe import idle_settings, recipe_name
 from tstm.workflow.reuse import check_copies, check_reusable, copy_segmenter
 from tstm.workflow.rl_stage import learn
 from tstm.workflow.segmenter_stages import check_labels, check_masks, first_student
@@ -74,6 +76,8 @@ def train(
     source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
     job = _prepare(task, recipe, named, settings, out, device, threads, source=source, data=videos)
     needs, run = job.recipe.needs, job.run
+    if idle := idle_settings(job.recipe, settings or {}):
+        log.warning("This run trains no segmenter, so it ignores %s.", ", ".join(idle))
     if run.stage_summary("rl") is None:
         if source is not None:
             check_reusable(job, source)
@@ -159,6 +163,12 @@ def _prepare(
 
 def _announce(job: Job) -> None:
     recipe, run = job.recipe, job.run
+    if recipe.method not in METHODS and (edited := saved_after(recipe.method, run.record_file)):
+        log.warning(
+            "%s was saved after this run began. What is trained stays as it is: to try an edited "
+            "method, choose another --out.",
+            edited,
+        )
     if run.stage_summary("rl") is not None:
         log.info("%s is already trained.", run.path)
         return
