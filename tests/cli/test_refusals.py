@@ -79,6 +79,7 @@ def test_a_mistake_on_the_command_line(refused, command, message):
     ("flags", "message"),
     [
         ("--scenes trian", "Unknown scene 'trian'. Did you mean 'train'"),
+        ("--scenes train,trian", "Unknown scene 'trian'."),
         ("--scenes video_hard", "tstm data get dmcgb"),
         ("--episodes 0", "--episodes must be from 1"),
         ("--task BareSquare-v0", "takes 1 action values; this policy gives 2"),

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
 
     result = evaluate(
         args.run,
-        scenes=args.scenes,
+        scenes=args.scenes and " ".join(args.scenes).replace(",", " ").split(),
         episodes=args.episodes,
         seed=args.seed,
         data=args.data,
