@@ -110,9 +110,7 @@ def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
     picture = job.run.path / "mask_check" / "masks.png"
     other = "another --self-label.threshold" if job.recipe.self_label.enabled else "other --labels"
     fix = f"Look at {picture}, and try {other} or a longer segmenter training."
-    if iou is not None and iou < LOW_IOU and NEARLY_EMPTY <= coverage <= NEARLY_FULL:
-        log.warning("The masks miss the agent, so the policy may not learn. %s", fix)
-    _warn_if_useless(coverage, fix)
+    _warn_if_useless(coverage, fix, iou)
     return summary
 
 
@@ -125,12 +123,14 @@ def checked_clips(job: Job) -> list[Clip]:
     return clips
 
 
-def _warn_if_useless(coverage: float, fix: str) -> None:
+def _warn_if_useless(coverage: float, fix: str, iou: float | None = None) -> None:
     if not NEARLY_EMPTY <= coverage <= NEARLY_FULL:
         state = "empty" if coverage < NEARLY_EMPTY else "full"
         log.warning(
             "The masks are nearly %s, so the policy may not learn or generalize. %s", state, fix
         )
+    elif iou is not None and iou < LOW_IOU:
+        log.warning("The masks miss the agent, so the policy may not learn. %s", fix)
 
 
 def _record(
