@@ -69,6 +69,7 @@ def exported(trained, folder, **options):
         ("tstm", "code", {"segmenter.student.lstm_layers": 1}),
         ("tstm", "quick", {"view.centred": False, "view.stack": 1}),
         ("tstm", "quick", {"view.glimpse.colour": False, "window": 1}),
+        ("tstm", "quick", {"view.glimpse.follow": False}),
     ],
     ids=str,
 )

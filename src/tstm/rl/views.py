@@ -21,6 +21,9 @@ class GlimpseSettings(Settings):
     """Samples along each side."""
     span: float | None = Field(None, ge=4, le=4096)
     """Pixels of the frame along each side; none: wide enough for the student's masks."""
+    follow: bool = True
+    """Off: stay at the frame's centre, for a camera that follows the agent itself. No `span` then
+    means the whole frame."""
     blur: float = Field(0.5, gt=0, le=4)
     """Width of the Gaussian under each sample, in sample spacings."""
     focus: float = Field(0.0, ge=0, le=8)
@@ -92,7 +95,7 @@ class Glimpse(nn.Module):
         offsets = ((torch.arange(settings.side) + 0.5) / settings.side - 0.5) * self.span
         self.register_buffer("pixels", torch.arange(size) - (size - 1) / 2, persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
-        self.focus = settings.focus
+        self.follow, self.focus = settings.follow, settings.focus
         smoothing = _gaussian(self.pixels[:, None] - self.pixels, THICKNESS)
         self.register_buffer("smoothing", smoothing, persistent=False)
 
@@ -105,7 +108,7 @@ class Glimpse(nn.Module):
             masked = masked.sum(2, keepdim=True)
             area = masks.sum((2, 3))[..., None, None, None]
             masked = masked * (2 * area / (masked.sum((3, 4), keepdim=True) + 1))
-        centre = self._centre(masks)
+        centre = self._centre(masks) if self.follow else torch.zeros_like(masks[:, :, 0, :2])
         distance = centre[..., None, None] + self.offsets[:, None] - self.pixels
         weights = _gaussian(distance, self.sigma)
         samples = weights[:, :, :1] @ masked @ weights[:, :, 1:].transpose(-1, -2)

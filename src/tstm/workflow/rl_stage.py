@@ -42,10 +42,11 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
     recipe, needs = job.recipe, job.recipe.needs
     student = first_student(job) if needs.segmenter else None
     if student is not None:
-        settings = recipe.stored()
         span = check_masks(job, student)["span"]
-        settings["view"]["glimpse"]["span"] = recipe.view.glimpse.span or span
-        recipe = validate(settings)
+        if recipe.view.glimpse.span is None and recipe.view.glimpse.follow:
+            settings = recipe.stored()
+            settings["view"]["glimpse"]["span"] = span
+            recipe = validate(settings)
     clips = checked_clips(job) if needs.labels else None
     learner, setup = build_learner(recipe, job.facts, student, job.images, job.device, clips)
     policy = learner.policy

@@ -1,0 +1,53 @@
+"""Glimpses, against a sum written out pixel by pixel."""
+
+import numpy as np
+import pytest
+import torch
+
+from tstm.rl.views import CENTRE_UNIT, Glimpse, GlimpseSettings
+
+SIZE, SIDE, SPAN = 32, 4, 20
+
+
+def scene(top, left):
+    """Noise everywhere, and a mask of 6x4 pixels."""
+    frame = np.random.default_rng(top).uniform(50, 255, (3, SIZE, SIZE)).astype(np.float32)
+    mask = np.zeros((SIZE, SIZE), np.float32)
+    mask[top : top + 6, left : left + 4] = 1
+    return frame, mask
+
+
+def glimpse(frame, mask, **settings):
+    view = Glimpse(SIZE, GlimpseSettings(side=SIDE, span=SPAN, **settings))
+    return view(torch.from_numpy(frame)[None, None], torch.from_numpy(mask)[None, None])[0, 0]
+
+
+def plain_samples(planes, centre):
+    spacing = SPAN / SIDE
+    variance = (spacing / 2) ** 2
+    rows, columns = np.indices((SIZE, SIZE))
+    samples = np.zeros((len(planes), SIDE, SIDE))
+    for i, j in np.ndindex(SIDE, SIDE):
+        row, column = centre + spacing * (np.array([i, j]) - (SIDE - 1) / 2)
+        weights = np.exp(-((rows - row) ** 2 + (columns - column) ** 2) / (2 * variance))
+        samples[:, i, j] = (planes * weights).sum((1, 2)) / (2 * np.pi * variance)
+    return samples.ravel()
+
+
+@pytest.mark.parametrize("follow", [True, False])
+@pytest.mark.parametrize(("top", "left"), [(6, 20), (13, 14), (19, 9)])
+def test_a_glimpse_samples_the_masked_frame_around_its_centre(top, left, follow):
+    frame, mask = scene(top, left)
+    middle = np.full(2, (SIZE - 1) / 2)
+    centre = np.array([top + 2.5, left + 1.5]) if follow else middle
+    expected = [*plain_samples(frame * mask / 128, centre), *(centre - middle) / CENTRE_UNIT]
+    assert glimpse(frame, mask, follow=follow).tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_without_colour_a_glimpse_ignores_a_tint():
+    frame, mask = scene(10, 10)
+    grey = frame[:1].repeat(3, 0)
+    tinted = grey * np.float32([0.9, 0.2, 0.5])[:, None, None]
+    plain = glimpse(grey, mask, colour=False)
+    assert plain[:-2].max() > 0.1
+    assert glimpse(tinted, mask, colour=False).tolist() == pytest.approx(plain.tolist(), abs=1e-3)
