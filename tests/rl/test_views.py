@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tstm.rl.views import CENTRE_UNIT, Glimpse, GlimpseSettings
+from tstm.rl.views import CENTRE_UNIT, Glimpse, GlimpseSettings, fitting_span
 
 SIZE, SIDE, SPAN = 32, 4, 20
 
@@ -51,3 +51,19 @@ def test_without_colour_a_glimpse_ignores_a_tint():
     plain = glimpse(grey, mask, colour=False)
     assert plain[:-2].max() > 0.1
     assert glimpse(tinted, mask, colour=False).tolist() == pytest.approx(plain.tolist(), abs=1e-3)
+
+
+def test_focus_keeps_the_centre_on_the_body_when_a_thin_limb_sticks_out():
+    frame, mask = scene(13, 8)
+    mask[15, 12:20] = 1
+    body = (9.5 - (SIZE - 1) / 2) / CENTRE_UNIT
+    plain, focused = (glimpse(frame, mask, focus=focus)[-1] - body for focus in (0, 2))
+    assert plain == pytest.approx(6 * 8 / 32 / CENTRE_UNIT, abs=1e-3)
+    assert 0 < focused < plain / 2
+
+
+def test_a_fitted_span_holds_the_usual_mask_and_ignores_a_rare_stray_one():
+    masks = np.zeros((50, 84, 84), bool)
+    masks[1:, 30:51, 40:44] = True
+    masks[1, 0, 0] = True
+    assert fitting_span(masks) == 22

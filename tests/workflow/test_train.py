@@ -15,6 +15,7 @@ import tstm
 from tstm.cli.main import main
 from tstm.core.metrics import read_metrics
 from tstm.envs.base import start_seed
+from tstm.rl.views import Glimpse
 from tstm.workflow.evaluate import evaluation_seed
 
 
@@ -104,6 +105,27 @@ def test_eval_repeats_the_stored_scores_and_prints_one_json_object(own_toy_run, 
     assert json.loads(printed.out) == stored
     assert {"mean", "returns", "mask_iou"} <= set(stored["scenes"]["train"])
     assert printed.err.count("tstm data get dmcgb") == 1
+
+
+def test_true_masks_replace_the_students_and_the_score_is_marked_and_not_kept(
+    own_toy_run, capsys, monkeypatch
+):
+    used, view = [], Glimpse.forward
+
+    def note(glimpse, frames, masks):
+        used.append(((frames[:, :, 0] == toy.COLOUR[0]).float(), masks))
+        return view(glimpse, frames, masks)
+
+    monkeypatch.setattr(Glimpse, "forward", note)
+    stored = read(own_toy_run / "evaluation.json")
+    words = ["eval", str(own_toy_run), "--threads", "1", "--scenes", "train", "--true-masks"]
+    assert main(words) == 0
+    assert "DIAGNOSTIC" in capsys.readouterr().out
+    assert used
+    assert all(square.equal(masks) for square, masks in used)
+    assert main([*words, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["true_masks"] is True
+    assert read(own_toy_run / "evaluation.json") == stored
 
 
 def test_logs_tell_agent_steps_from_control_steps(tmp_path, capsys):

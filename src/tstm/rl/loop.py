@@ -128,7 +128,7 @@ class Training:
                 collected = collector.collect(steps, random_steps)
                 return lambda: collected
 
-            with closing(collector), cpu_threads(threads):
+            with closing(collector), cpu_threads(1 if self.settings.overlap else threads):
                 yield collect_here
             return
 

@@ -22,6 +22,7 @@ from tstm.segment.network import SegmenterNetwork
 from tstm.segment.settings import ModelSettings, SegmenterSettings
 from tstm.segment.store import build_segmenter, read_segmenter, save_segmenter
 from tstm.segment.windows import WindowSet, split_clips
+from tstm.tensors.device import cpu_threads
 from tstm.workflow.job import Job
 
 CLIPS = "clips.safetensors"
@@ -77,7 +78,8 @@ def refined_student(job: Job, behaviour: Behaviour) -> SegmenterNetwork:
     settings, refine = job.recipe.segmenter, job.recipe.refine
 
     def work(folder: Path) -> dict[str, Any]:
-        clips = _record(job, folder.name, behaviour, refine.episodes, refine.episode_steps)
+        with cpu_threads(1):  # or the policy's rounding could depend on the number of cores
+            clips = _record(job, folder.name, behaviour, refine.episodes, refine.episode_steps)
         return _store(folder, with_labels(labelled_clips(job) + clips, job.recipe.labels))
 
     if job.run.stage_summary("refine_student") is None:
@@ -97,7 +99,8 @@ def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
         frames = np.concatenate([clip.frames for clip in clips])
         unlabelled = [Clip(clip.frames, np.zeros(clip.frames.shape[:3], bool)) for clip in clips]
         windows = WindowSet(unlabelled, student.window).windows
-        found = np.concatenate([student.segment(frames[rows[None]]) for rows in windows])
+        with cpu_threads(1):
+            found = np.concatenate([student.segment(frames[rows[None]]) for rows in windows])
         write_image(folder / "masks.png", contact_sheet(frames, found))
         truths = [clip.masks for clip in clips if clip.masks is not None]
         iou = float(mask_iou(found, np.concatenate(truths)).mean()) if truths else None
