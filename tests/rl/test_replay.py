@@ -83,19 +83,6 @@ def test_every_kept_transition_is_drawn_equally_often():
     assert counts == pytest.approx(1000, rel=0.12)
 
 
-@pytest.mark.parametrize(("new", "first"), [(0, 0), (4, 4), (10, 10), (25, 10)])
-def test_each_new_row_displaces_a_retired_one_even_after_a_resume(tmp_path, new, first):
-    rows = history([(9, False), (40, False)])[: 10 + new]
-    replay, resumed = Replay(LAYOUT, 100, 3, CPU), Replay(LAYOUT, 100, 3, CPU)
-    add(replay, rows[:10], 4)
-    replay.retire_present_rows()
-    add(replay, rows[10:], 4)
-    resumed.load(tmp_path, replay.save(tmp_path), "")
-    resumed.retire_present_rows()
-    starts = {window[-1] for window in shown(resumed.sample(1000, Randomness(0)).frames)}
-    assert starts == set(range(first, len(rows) - 1)) - {9}
-
-
 @settings(quickly, max_examples=15)
 @given(EPISODES, st.integers(20, 60), st.integers(5, 70))
 def test_saving_in_instalments_restores_the_same_samples(tmp_path_factory, episodes, size, gap):

@@ -79,7 +79,6 @@ class Replay:
                 self._on_device[name] = torch.zeros_like(like, device=device)
         self.count = 0
         self.largest_reward = 0.0
-        self._outdated = 0
         self._files: list[tuple[int, int]] = []
 
     def add(self, rows: Rows) -> None:
@@ -87,10 +86,6 @@ class Replay:
         self._put(self.count, rows)
         self.count += added
         self.largest_reward = max(self.largest_reward, float(np.abs(rows["reward"]).max()))
-
-    def retire_present_rows(self) -> None:
-        """From now on each new row displaces one of these. Only the first call counts."""
-        self._outdated = self._outdated or self.count
 
     def sample(self, batch: int, random: Randomness, n_step: int = 1, discount: float = 1) -> Batch:
         """Transitions drawn uniformly with replacement."""
@@ -143,9 +138,8 @@ class Replay:
 
     @property
     def oldest(self) -> int:
-        """The first row that is not retired, and whose whole window is still there."""
-        whole = 0 if self.count <= self.size else self.count - self.size + self.stack - 1
-        return max(whole, min(self._outdated, self.count - self._outdated))
+        """The first row whose whole window is still there."""
+        return 0 if self.count <= self.size else self.count - self.size + self.stack - 1
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the rows added since the last save, and return what a snapshot must record."""
@@ -158,8 +152,7 @@ class Replay:
             fields = {name: torch.from_numpy(self.read(name, rows)) for name in self.fields}
             self._files.append((first, first + len(rows)))
             save_checkpoint(_file(folder, *self._files[-1]), fields)
-        counts = {"count": self.count, "outdated": self._outdated}
-        return counts | {"files": self._files, "largest_reward": self.largest_reward}
+        return {"files": self._files, "count": self.count, "largest_reward": self.largest_reward}
 
     def prune(self, folder: Path) -> None:
         """Delete the files that the snapshot just written no longer names."""
@@ -172,7 +165,6 @@ class Replay:
             fields = load_checkpoint(_file(folder, start, stop), fix)
             self._put(start, {name: tensor.numpy() for name, tensor in fields.items()})
         self.count, self.largest_reward = state["count"], state["largest_reward"]
-        self._outdated = state.get("outdated", 0)
 
     def _put(self, first: int, rows: Rows) -> None:
         slots = (first + np.arange(len(rows["age"]))) % self.size

@@ -79,8 +79,6 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
     if student is not None and recipe.refine.at and recipe.labels.folder is None:
         run(until=math.ceil(recipe.refine.at * recipe.steps))
         student.load_state_dict(refined_student(job, _exploring(policy, job)).state_dict())
-        if recipe.refine.retire and not needs.rollout:
-            replay.retire_present_rows()
     run(until=recipe.steps)
     job.run.evaluation_file.unlink(missing_ok=True)  # an earlier policy's scores
     save_trained(job.run.policy_file, Trained(job.task.name, recipe, job.facts, policy))

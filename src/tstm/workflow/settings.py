@@ -37,8 +37,6 @@ class RefineSettings(Settings):
     """Further epochs of the teacher, on the old and new clips."""
     student_epochs: int = Field(10, ge=1, le=100_000)
     """Further epochs of the student."""
-    retire: bool = False
-    """Afterwards each new step replaces one in the replay that the first student masked."""
 
 
 class SharedSettings(Settings):
