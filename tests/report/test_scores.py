@@ -14,3 +14,7 @@ def test_the_published_score_stands_beside_the_return():
 
 def test_other_episodes_get_no_published_score_and_one_episode_no_spread():
     assert row(changed_episodes=True, episodes=1) == ["train", "30.0", "0.90"]
+
+
+def test_a_diagnostic_gets_no_published_score():
+    assert row(true_masks=True) == ["train", "30.0", "4.0", "0.90"]

@@ -8,9 +8,10 @@ from tstm.report.published import published_score
 
 def score_table(result: dict[str, Any]) -> str:
     task, method, scenes = result["task"], result["method"], result["scenes"]
+    comparable = not (result.get("changed_episodes") or result["true_masks"])
 
     def published(scene: str) -> str:
-        numbers = None if result.get("changed_episodes") else published_score(task, scene, method)
+        numbers = published_score(task, scene, method) if comparable else None
         return " ± ".join(f"{number:g}" for number in numbers or [])
 
     rows = [["scene", "return", "published", "episode std", "mask IoU"]]
@@ -40,6 +41,7 @@ def score_table(result: dict[str, Any]) -> str:
         notes.append("Straight line: a controller that reads the true state, on the same episodes.")
     if result["true_masks"]:
         notes.append(
-            "DIAGNOSTIC: the policy was given the simulator's masks. Not a benchmark score."
+            "DIAGNOSTIC: the policy was given the simulator's masks. Not a benchmark score. "
+            "The IoU is still the student's."
         )
     return "\n".join([*lines, "", *dict.fromkeys(notes)]).rstrip()

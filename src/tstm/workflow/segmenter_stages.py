@@ -111,9 +111,12 @@ def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
     against = "" if iou is None else f", IoU {iou:.2f} against the true masks"
     log.info("The student's masks cover %.1f%% of a frame%s.", 100 * coverage, against)
     picture = job.run.path / "mask_check" / "masks.png"
-    other = "another --self-label.threshold" if job.recipe.self_label.enabled else "other --labels"
-    fix = f"Look at {picture}, and try {other} or a longer segmenter training."
-    _warn_if_useless(coverage, fix, iou)
+    fix = f"Look at {picture}. Train the segmenter longer (--segmenter.teacher.epochs)"
+    if job.recipe.self_label.enabled:
+        fix += ", or try another --self-label.threshold"
+    elif job.recipe.labels.source != "simulator":
+        fix += ", or try other --labels"
+    _warn_if_useless(coverage, f"{fix}.", iou)
     return summary
 
 
