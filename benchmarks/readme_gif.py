@@ -16,6 +16,7 @@ from PIL import Image
 from tstm.core.runs import RunFolder
 from tstm.core.types import Frames
 from tstm.envs.tasks import find_task
+from tstm.media.images import read_image
 from tstm.media.video import write_video
 from tstm.workflow.evaluate import evaluation_seed
 from tstm.workflow.policies import load_trained
@@ -24,7 +25,7 @@ from tstm.workflow.preview import STEPS, write_preview
 
 def panning(path: Path) -> Iterator[Frames]:
     """A square that circles over the photograph once."""
-    photo = Image.open(path).convert("RGB")
+    photo = Image.fromarray(read_image(path))
     side = int(0.75 * min(photo.size))
     for angle in np.linspace(0, 2 * np.pi, STEPS, endpoint=False):
         left = (photo.width - side) * (1 + np.sin(angle)) / 2

@@ -99,7 +99,7 @@ def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
         frames = np.concatenate([clip.frames for clip in clips])
         unlabelled = [Clip(clip.frames, np.zeros(clip.frames.shape[:3], bool)) for clip in clips]
         windows = WindowSet(unlabelled, student.window).windows
-        with cpu_threads(1):
+        with cpu_threads(1):  # these masks may size the glimpse, on any number of cores alike
             found = np.concatenate([student.segment(frames[rows[None]]) for rows in windows])
         write_image(folder / "masks.png", contact_sheet(frames, found))
         truths = [clip.masks for clip in clips if clip.masks is not None]
@@ -111,7 +111,7 @@ def check_masks(job: Job, student: SegmenterNetwork) -> dict[str, Any]:
     against = "" if iou is None else f", IoU {iou:.2f} against the true masks"
     log.info("The student's masks cover %.1f%% of a frame%s.", 100 * coverage, against)
     picture = job.run.path / "mask_check" / "masks.png"
-    fix = f"Look at {picture}. Train the segmenter longer (--segmenter.teacher.epochs)"
+    fix = f"Look at {picture}. Train the segmenter longer"
     if job.recipe.self_label.enabled:
         fix += ", or try another --self-label.threshold"
     elif job.recipe.labels.source != "simulator":
