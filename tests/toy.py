@@ -7,6 +7,7 @@ SIZE, SIDE, STEPS = 32, 8, 10
 COLOUR = (255, 102, 0)
 BACKGROUNDS = ("plain", "clutter", "stripes")
 
+SIGNED_TASK = "toy:ToySigned-v0"
 TASK = "toy:Toy-v0"
 SMALL = {"env.size": SIZE}
 """The settings that go with the task."""
@@ -59,6 +60,15 @@ class Toy(gym.Env):
         return tiles.repeat(4, 0).repeat(4, 1)
 
 
+class Signed(gym.Wrapper):
+    """The reward goes on below 0, so that even an untrained policy's returns tell paths apart."""
+
+    def step(self, action):
+        frame, _, *rest = self.env.step(action)
+        return frame, 1 - float(np.linalg.norm(self.unwrapped.place)), *rest
+
+
+gym.register("ToySigned-v0", lambda **options: Signed(Toy(**options)), max_episode_steps=STEPS)
 for _background in BACKGROUNDS:
     _name = "Toy" if _background == "plain" else f"Toy{_background.title()}"
     gym.register(f"{_name}-v0", Toy, max_episode_steps=STEPS, kwargs={"background": _background})

@@ -161,14 +161,15 @@ def test_the_file_is_valid_and_describes_itself(toy_file, toy_run):
 
 
 def test_a_file_scores_as_its_run_does_on_any_number_of_cores(toy_file, toy_run, capsys):
-    options = ["--scenes", "train", "--episodes", "4", "--task", toy.TASK, "--json", "--threads"]
+    options = ["--scenes", "train", "--episodes", "4", "--task", toy.SIGNED_TASK, "--json"]
     results = []
     for subject, threads in ((toy_run, "1"), (toy_file, "2")):
         capsys.readouterr()
-        assert main(["eval", str(subject), *options, threads]) == 0
+        assert main(["eval", str(subject), *options, "--threads", threads]) == 0
         results.append(json.loads(capsys.readouterr().out))
     ours, theirs = (result.pop("scenes")["train"] for result in results)
     assert results[0] == results[1]
+    assert np.ptp(ours["returns"]) > 0.01
     assert theirs["returns"] == pytest.approx(ours["returns"], abs=1e-3)
     assert theirs["mask_iou"] == pytest.approx(ours["mask_iou"], abs=1e-2)
 

@@ -60,6 +60,10 @@ class Awkward(gym.Wrapper):
         return {"camera": self.buffer, "joints": np.zeros(2)}, {"mask": info["mask"][::-1]}
 
 
+def signed():
+    return toy.Signed(Awkward())
+
+
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("awkward") / "run"
@@ -106,13 +110,19 @@ def test_the_robot_scales_frames_as_training_does_and_reports_a_failed_mask(run)
 
 
 def test_a_run_from_a_lambda_is_scored_in_the_environment_that_is_named(run, tmp_path):
-    for subject in (run, run.path.parent / "policy.onnx"):
+    subjects = run, run.path.parent / "policy.onnx"
+    for subject in subjects:
         with pytest.raises(UserError, match="--task "):
             tstm.evaluate(subject)
         scores = tstm.evaluate(subject, task=Awkward, threads=1)["scenes"]["train"]
         assert scores["returns"] == pytest.approx(
             run.scores["scenes"]["train"]["returns"], abs=1e-3
         )
+    ours, exported = (
+        tstm.evaluate(subject, task=signed, episodes=3, threads=1)["scenes"]["train"]["returns"]
+        for subject in subjects
+    )
+    assert np.ptp(ours) > 0.01 and exported == pytest.approx(ours, abs=1e-3)
     data = numbered_videos(tmp_path)
     scenes = tstm.evaluate(run, task=lambda: Awkward("stripes"), data=data, threads=1)["scenes"]
     assert list(scenes) == ["train", "video_easy", "video_hard"]
@@ -131,7 +141,7 @@ def test_a_factory_may_hold_one_environment_that_cannot_be_pickled(run, tmp_path
     again = tstm.train(lambda: only, recipe="smoke", settings=DECLARED, out=tmp_path, threads=2)
     found, wanted = (
         tstm.evaluate(subject, task=task, scenes=["train"], episodes=4, threads=threads)
-        for subject, task, threads in ((again, lambda: only, 2), (run, Awkward, 1))
+        for subject, task, threads in ((again, lambda: toy.Signed(only), 2), (run, signed, 1))
     )
     returns = wanted["scenes"]["train"]["returns"]
     assert found["scenes"]["train"]["returns"] == pytest.approx(returns, abs=1e-4)
