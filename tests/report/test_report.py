@@ -18,6 +18,9 @@ from tstm.report.figures import mean_curve
 from tstm.report.intervals import iqm, iqm_interval
 from tstm.report.manifest import Entry, write_manifest
 
+BOTH = "finger_spin+walker_walk"
+KEY = "metric", "task", "method", "scene"
+
 
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
@@ -33,11 +36,15 @@ def rows(path):
 def report(folder):
     made = tstm.write_report(folder, folder / "report")
     found = rows(folder / "report/tables.csv")
-    return made, {(row["table"], row["method"], row["column"]): row for row in found}
+    return made, {tuple(map(row.get, KEY)): row for row in found}
 
 
 def numbers(cell, *names):
     return [float(cell[name]) if cell[name] else None for name in names]
+
+
+def published(cells):
+    return {k[2]: cell["published"] for k, cell in cells.items() if k[::3] == ("return", DMC[-1])}
 
 
 def test_mean_spread_count_and_published_figures_in_every_format(tmp_path):
@@ -47,16 +54,16 @@ def test_mean_spread_count_and_published_figures_in_every_format(tmp_path):
     made, cells = report(tmp_path)
     names = "value", "std", "n", "published", "published_std"
     spread = pytest.approx(((4**2 + 2**2 + 6**2) / 2) ** 0.5)
-    assert numbers(cells["Return on reach", "TSTM", "test2"], *names) == [6, spread, 3, 27.3, 5]
-    assert numbers(cells["Return on reach", "TSTM", "test1-5"], *names) == [
+    assert numbers(cells["return", "reach", "TSTM", "test2"], *names) == [6, spread, 3, 27.3, 5]
+    assert numbers(cells["return", "reach", "TSTM", "test1-5"], *names) == [
         7,
         spread,
         3,
         31.4,
         None,
     ]
-    assert numbers(cells["Return on reach", "SAC", "train"], *names) == [-3, None, 1, -20.6, 31]
-    assert numbers(cells["Wall-clock time in minutes", "TSTM", "reach"], "value", "std") == [3, 1]
+    assert numbers(cells["return", "reach", "SAC", "train"], *names) == [-3, None, 1, -20.6, 31]
+    assert numbers(cells["seconds", "reach", "TSTM", ""], "value", "std") == [180, 60]
     assert (made.warnings, made.unfinished) == ([], [])
     markdown, latex = ((tmp_path / f"report/tables.{kind}").read_text() for kind in ("md", "tex"))
     assert "| TSTM (n=3) | 4.0 ± 5.3 | 5.0 ± 5.3 |" in markdown
@@ -73,13 +80,13 @@ def test_tasks_are_averaged_by_seed_and_pooled_for_the_iqm(tmp_path):
     make_run(tmp_path / "sac", 50, task="walker_walk", method="sac")
     make_run(tmp_path / "reach", 30)
     _, cells = report(tmp_path)
-    average = cells["Return in video_hard", "TSTM", "average"]
+    average = cells["return", BOTH, "TSTM", "video_hard"]
     assert numbers(average, "value", "n", "expected_n", "published") == [275, 2, 3, None]
-    assert ("Return in video_hard", "SAC", "average") not in cells
-    pooled = cells["IQM on finger_spin, walker_walk", "TSTM", "video_hard"]
+    assert ("return", BOTH, "SAC", "video_hard") not in cells
+    pooled = cells["iqm", BOTH, "TSTM", "video_hard"]
     assert numbers(pooled, "value", "n") == [pytest.approx(1000 / 3), 5]
     assert float(pooled["low"]) < float(pooled["value"]) < float(pooled["high"])
-    assert numbers(cells["IQM on reach", "TSTM", "test1"], "value", "low") == [30, None]
+    assert numbers(cells["iqm", "reach", "TSTM", "test1"], "value", "low") == [30, None]
 
 
 @settings(max_examples=40, derandomize=True, database=None, deadline=None)
@@ -115,8 +122,7 @@ def test_other_settings_make_other_rows_with_their_own_published_figures(tmp_pat
     for i, change in enumerate(changes):
         make_run(tmp_path / str(i), task="cartpole_swingup", settings=change)
     _, cells = report(tmp_path)
-    column = "Return on cartpole_swingup", "video_hard"
-    assert {key[1]: cell["published"] for key, cell in cells.items() if key[::2] == column} == {
+    assert published(cells) == {
         "TSTM sac.lr=0.001": "741",
         "TSTM sac.lr=0.5": "741",
         "TSTM no_seg": "333",
@@ -124,6 +130,43 @@ def test_other_settings_make_other_rows_with_their_own_published_figures(tmp_pat
         "TSTM lambda=0 mu=1.25 rho=0": "660",
         "TSTM lambda=2.5 mu=9 rho=0.005": "",
     }
+
+
+def test_no_published_figure_stands_beside_other_episodes_or_labels(tmp_path):
+    task = {"task": "cartpole_swingup"}
+    make_run(tmp_path / "a", settings={"env.episode_steps": 10}, **task)
+    make_run(tmp_path / "b", method="madi_gt", **task)
+    make_run(tmp_path / "c", method="madi_gt", settings={"labels.source": "motion"}, **task)
+    wanted = {"TSTM": "", "MaDi+GT": "564", "MaDi+GT labels=motion": ""}
+    assert published(report(tmp_path)[1]) == wanted
+
+
+def test_a_task_without_scores_is_not_dropped_from_the_average(tmp_path):
+    for task in ("finger_spin", "walker_walk", "walker_stand"):
+        make_run(tmp_path / task, task=task, trained=task != "walker_stand", scenes=DMC)
+    _, cells = report(tmp_path)
+    for metric in ("return", "iqm"):
+        cell = cells[metric, "finger_spin+walker_stand+walker_walk", "TSTM", "video_hard"]
+        assert numbers(cell, "value", "n") == [None, 0]
+
+
+def test_a_trial_on_one_task_leaves_the_usual_row_whole(tmp_path):
+    make_run(tmp_path / "a", 100, task="finger_spin", overrides=[])
+    make_run(tmp_path / "b", 300, task="walker_walk", overrides=[])
+    make_run(tmp_path / "c", 7, task="walker_walk", settings={"sac.lr": 0.5}, overrides=["sac.lr"])
+    _, cells = report(tmp_path)
+    assert numbers(cells["return", BOTH, "TSTM", "video_hard"], "value") == [200]
+    assert numbers(cells["return", "walker_walk", "TSTM sac.lr=0.5", "train"], "value") == [7]
+
+
+def test_a_foreign_segmenter_parts_runs_and_the_replays_place_does_not(tmp_path):
+    for seed, task in enumerate(["reach", "reach", "walker_walk"]):
+        origin = {"task": task, "settings": {"seed": 9, "labels": {"source": "simulator"}}}
+        place = {"replay.on_disk": seed == 1}
+        make_run(tmp_path / str(seed), seed=seed, settings=place, segmenter_origin=origin)
+    _, cells = report(tmp_path)
+    counts = {key[2]: cell["n"] for key, cell in cells.items() if key[0] == "seconds"}
+    assert counts == {"TSTM": "2", "TSTM reused.task=walker_walk": "1"}
 
 
 @pytest.mark.parametrize(
@@ -169,8 +212,8 @@ def test_unfinished_runs_are_flagged_and_not_averaged(tmp_path):
         "failed: The disk is full.",
     ]
     names = "value", "n", "expected_n"
-    assert numbers(cells["Return on reach", "TSTM", "train"], *names) == [15, 2, 6]
-    assert numbers(cells["Return on reach", "TSTM", "test1"], *names) == [10, 1, 6]
+    assert numbers(cells["return", "reach", "TSTM", "train"], *names) == [15, 2, 6]
+    assert numbers(cells["return", "reach", "TSTM", "test1"], *names) == [10, 1, 6]
 
 
 def test_copies_damaged_runs_and_segmenters_do_not_count(tmp_path):
@@ -183,16 +226,16 @@ def test_copies_damaged_runs_and_segmenters_do_not_count(tmp_path):
     make_run(tmp_path / "newer", seed=5, format=99)
     (tmp_path / "a/mask_check/masks.png").write_bytes(b"no picture")
     made, cells = report(tmp_path)
-    assert cells["Return on reach", "TSTM", "train"]["n"] == "1"
-    named = [re.search(rf"{tmp_path}/(\w+)", warning)[1] for warning in made.warnings]
-    assert sorted(named) == ["copy", "cut", "nan", "newer", "odd"]
+    assert numbers(cells["return", "reach", "TSTM", "train"], "n", "expected_n") == [1, 4]
+    for lines, runs in ((made.warnings, "copy newer"), (made.unfinished, "cut nan odd")):
+        assert sorted(re.search(rf"{tmp_path}/(\w+)", line)[1] for line in lines) == runs.split()
 
 
 def test_names_stay_text(tmp_path):
     name = "=1+1 |a|\n\\input{x} 5% $_& é"
     make_run(tmp_path / "@run", task="@task", method=name)
     _, cells = report(tmp_path)
-    assert ("Return on @task", "'=1+1 |a| \\input{x} 5% $_& é", "train") in cells
+    assert ("return", "'@task", "'=1+1 |a| \\input{x} 5% $_& é", "train") in cells
     assert {row["task"] for row in rows(tmp_path / "report/runs.csv")} == {"'@task"}
     markdown, latex = ((tmp_path / f"report/tables.{kind}").read_text() for kind in ("md", "tex"))
     assert r"| =1+1 \|a\| \\input{x} 5% \$\_\& é (n=1) |" in markdown
@@ -204,7 +247,7 @@ def test_500_runs(tmp_path):
         task, method, seed = f"task{i % 5}", f"method{i // 5 % 10}", i // 50
         make_run(tmp_path / str(i), seed, task=task, method=method, seed=seed)
     _, cells = report(tmp_path)
-    assert numbers(cells["Return on task4", "method9", "train"], "value", "n") == [4.5, 10]
+    assert numbers(cells["return", "task4", "method9", "train"], "value", "n") == [4.5, 10]
     assert len(rows(tmp_path / "report/runs.csv")) == 500 * len(DMC)
 
 
@@ -214,6 +257,8 @@ def test_a_real_run(toy_run, tmp_path):
     score = json.loads((toy_run / "evaluation.json").read_text())["scenes"]["train"]
     assert numbers(row, "return", "mask_iou") == [score["mean"], score["mask_iou"]]
     assert (tmp_path / row["folder"]).resolve() == toy_run
+    assert f"{score['mean']:.1f}" in made.summary
+    assert json.loads((toy_run / "run.json").read_text())["overrides"] == ["env.size"]
     assert made.page.read_text().count("data:image/jpeg") == 2
 
 

@@ -115,6 +115,7 @@ def test_the_same_command_again_skips_what_is_finished(local, capsys):
     assert main([word for word in local.words if word != BROKEN]) == 0
     assert "To do: 0 segmenter(s) and 0 run(s)" in capsys.readouterr().err
     assert files() == before
+    assert (local.out / "report/runs.csv").read_text().count("the gearbox fell off") == 2
 
 
 def test_a_killed_worker_changes_no_result_and_leaves_no_process(local, tmp_path):

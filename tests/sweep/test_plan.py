@@ -135,6 +135,41 @@ def test_a_variant_that_a_method_does_not_have_is_run_once():
     assert names == ["sac/seed4", "tstm-tstm.inv_mu=0/seed4", "tstm-tstm.inv_mu=3/seed4"]
 
 
+def test_a_method_without_a_segmenter_is_run_once_for_all_labels(caplog):
+    plan = plan_of("labels", methods=["sac"], tasks=["reach"], seeds=["0"])
+    assert [run.name for run in plan.runs] == ["reach/sac/seed0"]
+    assert "No method of this sweep has labels" in caplog.text
+
+
+def test_a_runs_folder_does_not_depend_on_the_other_tasks():
+    text = 'tasks = ["cartpole_swingup", "walker_walk"]\nseed = 0\ngrid.sac.n_step = [1, 3]'
+    whole = {run.name: run.recipe for run in plan_of(text).runs}
+    assert whole["cartpole_swingup/tstm/seed0"].sac.n_step == 3 and len(whole) == 4
+    parts = [plan_of(text, tasks=[task]) for task in ("cartpole_swingup", "walker_walk")]
+    assert {run.name: run.recipe for plan in parts for run in plan.runs} == whole
+
+
+def test_an_edited_recipe_stops_new_starts_and_gets_a_new_segmenter():
+    recipe, text = Path("mine.toml"), 'recipe = "mine.toml"\ntasks = ["reach"]\nseed = 0'
+    recipe.write_text("sac.lr = 0.1")
+    plan = plan_of(text)
+    recipe.write_text("sac.lr = 0.1  # a comment")
+    assert plan.objection() is None
+    recipe.write_text("sac.lr = 0.2")
+    assert "changed after the sweep began" in plan.objection()
+    assert plan_of(text).commands()[0].name != plan.commands()[0].name
+    recipe.unlink()
+    assert plan.objection()
+
+
+def test_a_damaged_run_does_not_stop_the_plan():
+    first, second, _ = (Path("out", run.name) for run in plan_of(TOY).runs)
+    for file in (first / "run.json", second / "Thumbs.db"):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    assert [run.state for run in plan_of(TOY).runs] == ["started", "new", "new"]
+
+
 def test_a_methods_setting_goes_to_its_runs_alone(caplog):
     text = TOY + 'methods = ["sac", "tstm"]\nseed = 4\nsettings.tstm.inv_mu = 3'
     sac, tstm = (recipe_of(c) for c in plan_of(text).commands() if c.words[0] == "train")
@@ -179,6 +214,7 @@ def test_no_name_leaves_its_folder(variant):
         (TOY + "[variants.a]\nwindow = 2", "--window 3", "sets window itself"),
         (TOY + f"[grid]\nsteps = {list(range(1, 4000))}", "", "Split it"),
         (TOY, "--sac.rl 1", "Did you mean"),
+        (TOY, "--method sac", "--methods"),
         (TOY, "--workers 0", "--workers must be"),
         (TOY, "--device cuda:1", "CUDA_VISIBLE_DEVICES"),
         (TOY, "--scheduler=", "tcp://HOST:PORT"),

@@ -66,6 +66,14 @@ def test_it_is_reported_on(run, tmp_path):
     assert float(row["return"]) == pytest.approx(stored_score()["mean"])
 
 
+def test_its_sweep_is_reported_on(tmp_path):
+    sweep = shutil.copytree(STORED / "sweep", tmp_path / "sweep")
+    shutil.copytree(STORED / "run", sweep / "toy/tstm/seed0")
+    report = tstm.write_report(sweep, tmp_path / "report")
+    assert "TSTM usual (n=1 of 2)" in report.summary
+    assert [line.partition(": ")[2] for line in report.unfinished] == ["failed: The disk is full."]
+
+
 @pytest.mark.parametrize("method", ["svea", "soda", "madi", "simgrl", "ppo"])
 def test_each_kind_of_actor_acts_as_recorded(method):
     folder = STORED / "baselines" / method

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from pathlib import Path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from tstm.core.runs import RunFolder
     from tstm.report.scores import score_table
     from tstm.workflow.evaluate import evaluate
 
@@ -42,4 +44,5 @@ def run(args: argparse.Namespace) -> None:
         true_masks=args.true_masks,
         threads=args.threads,
     )
-    print(json.dumps(result) if args.json else score_table(result))
+    subject = RunFolder(Path(args.run).expanduser())
+    print(json.dumps(result) if args.json else score_table(result, subject))

@@ -28,11 +28,8 @@ def run(args: argparse.Namespace) -> None:
 
 
 def show(report: "Report") -> None:
-    from tstm.report.formats import terminal
-
     for warning in report.warnings:
         log.warning("%s", warning)
-    for table in report.tables:
-        if table.section == "Returns":
-            print(f"{terminal(table)}\n")
+    if report.summary:
+        print(f"{report.summary}\n")
     print(f"The report is {report.page}, with Markdown, LaTeX and CSV beside it.")

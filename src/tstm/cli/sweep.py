@@ -41,9 +41,10 @@ def run(args: argparse.Namespace) -> int:
     from tstm.envs.data import data_folder
     from tstm.report.write import write_report
     from tstm.workflow.recipe import recipe_name
+    from tstm.workflow.sweep.describe import describe_plan
     from tstm.workflow.sweep.machines import Machines
     from tstm.workflow.sweep.plan import make_plan
-    from tstm.workflow.sweep.run import describe_plan, run_plan
+    from tstm.workflow.sweep.run import run_plan
 
     machines = Machines.choose(args.workers, args.threads, args.device, args.scheduler, args.slurm)
     data = data_folder(None if args.data is None else Path(args.data))

@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> None:
         about = {"run": str(result.path), "training_seconds": round(seconds, 1)}
         return print(json.dumps(about | (result.scores or {})))
     if result.scores:
-        print(f"\n{score_table(result.scores)}\n")
+        print(f"\n{score_table(result.scores, RunFolder(result.path))}\n")
     if canonical(args.recipe) == "smoke":
         print("The recipe smoke only checks that every stage runs. It learns nothing.")
     print(f"Trained in {seconds / 60:.1f} minutes. The run is in {result.path}")

@@ -14,7 +14,9 @@ from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json, write_json
 
 FORMAT = 1
+EVALUATION_FORMAT = 1
 LOCK = ".lock"
+BUSY = "Another process is working in"
 
 
 class RunFolder:
@@ -57,9 +59,7 @@ class RunFolder:
         try:
             lock.acquire(timeout=2)
         except filelock.Timeout:
-            raise UserError(
-                f"Another process is working in {self.path}. Wait for it, or choose another --out."
-            ) from None
+            raise UserError(f"{BUSY} {self.path}. Wait for it, or choose another --out.") from None
         try:
             yield
         finally:

@@ -12,6 +12,7 @@ from tstm.report.groups import Group
 from tstm.report.tables import Table
 
 PUBLISHED = "published"
+_METRICS = {"Returns": "return", "IQM": "iqm", "Time": "seconds", "Masks": "mask_iou"}
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # else options of a `\\` before
@@ -87,20 +88,21 @@ def aligned(rows: list[list[str]]) -> str:
 
 
 def tables_csv(tables: list[Table]) -> str:
-    """A line for each cell, with every number in a column of its own."""
-    names = "table method column value std n expected_n low high"
-    rows: list[list[Any]] = [f"{names} published published_std published_source".split()]
+    """A line for each figure, however many tables show it, under names that scripts can rely on."""
+    names = "metric task scene method value std n expected_n low high"
+    rows: dict[tuple[str, ...], list[Any]] = {}
     for table in tables:
         for label, cells in table.rows.items():
-            for column, cell in zip(table.columns, cells, strict=True):
+            for place, cell in zip(table.places, cells, strict=True):
                 if cell is None:
                     continue
-                row = [table.title, label, column, cell.value, cell.spread, cell.n, cell.expected]
-                row += cell.interval or (None, None)
                 theirs = cell.published
-                row += [theirs.mean, theirs.spread, theirs.source] if theirs else [None] * 3
-                rows.append(row)
-    return _csv(rows)
+                numbers = cell.value, cell.spread, theirs and theirs.mean, theirs and theirs.spread
+                value, spread, *published = (n and n * table.unit for n in numbers)
+                row = [value, spread, cell.n, cell.expected, *(cell.interval or (None, None))]
+                key = _METRICS[table.section], *place, label
+                rows[key] = [*key, *row, *published, theirs and theirs.source]
+    return _csv([f"{names} published published_std published_source".split(), *rows.values()])
 
 
 def runs_csv(groups: list[Group], link: Callable[[Path], str]) -> str:

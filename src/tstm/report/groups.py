@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from tstm.report.published import Published, ablation_name, published_figure
@@ -40,6 +41,8 @@ class Group:
 
     def published(self, column: str, task: str | None = None) -> Published | None:
         run, column = self.runs[0], "test_average" if column == TEST_AVERAGE else column
+        if run.settings.get("env.episode_steps") or run.settings.get("env.action_repeat"):
+            return None
         return published_figure(task or run.task, column, run.method, ablation_name(run.settings))
 
 
@@ -90,7 +93,7 @@ def _identity(run: Result) -> dict[str, Any]:
     return {
         name: value
         for name, value in run.settings.items()
-        if name != "seed" and not name.startswith("evaluation.")
+        if name not in ("seed", "replay.on_disk") and not name.startswith("evaluation.")
     }
 
 
@@ -102,11 +105,26 @@ def _label(runs: list[Result], with_recipe: bool) -> str:
 
 
 def _tell_apart(groups: list[Group]) -> None:
-    """Add the settings in which groups of one name differ, as few as it takes."""
+    """Add the settings in which groups of one name differ, as few as it takes.
+
+    A recipe's own values are named last, so that its usual row keeps one name on every task.
+    """
     settings = [_identity(group.runs[0]) for group in groups]
-    for name in dict.fromkeys(name for own in settings for name in own):
-        words = [f" {name}={own.get(name, 'unset')}" for own in settings]
-        longer = [group.label + word for group, word in zip(groups, words, strict=True)]
+    names = dict.fromkeys(name for own in settings for name in own)
+    differing = [name for name in names if len({repr(own.get(name)) for own in settings}) > 1]
+    for also_recipes, name in product((False, True), differing):
+        longer = [
+            f"{group.label} {name}={own.get(name, 'unset')}"
+            if also_recipes or _was_given(name, group.runs[0])
+            else group.label
+            for group, own in zip(groups, settings, strict=True)
+        ]
         if len(set(longer)) > len({group.label for group in groups}):
             for group, label in zip(groups, longer, strict=True):
                 group.label = label
+
+
+def _was_given(name: str, run: Result) -> bool:
+    if name.startswith("reused."):
+        return name in run.settings
+    return run.overrides is None or name in run.overrides

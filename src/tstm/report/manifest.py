@@ -19,6 +19,8 @@ class Entry(BaseModel):
     scenes: list[str]
     """Those in which a finished run has been evaluated."""
     settings: dict[str, Any]
+    overrides: list[str] | None = None
+    """The settings that the sweep gave, rather than the recipe."""
     failure: str | None = None
 
 

@@ -21,16 +21,6 @@ def published_tables() -> dict[str, Any]:
     return tomllib.loads((resources.files(__package__) / "published.toml").read_text())
 
 
-def published_score(task: str, scene: str, method: str) -> list[float] | None:
-    """[mean, spread] or [mean] from the TSTM paper, if it gives one."""
-    for table in ("C1", "main", "G1", "I1"):
-        scores = published_tables()[table]["results"].get(task, {}).get(scene, {})
-        for name, score in scores.items():
-            if canonical(name.replace("+", "_")) == method:
-                return score
-    return None
-
-
 @dataclass(frozen=True)
 class Published:
     mean: float
@@ -54,14 +44,14 @@ def published_figure(task: str, column: str, method: str, ablation: str = "") ->
 def ablation_name(settings: dict[str, Any]) -> str:
     """How flat settings depart from the published method, in the words of published.toml."""
     method = settings["method"]
+    source = settings.get("labels.source", "simulator")
+    labels = [] if source == "simulator" else [f"labels={PurePath(source).name}"]
     if f"{method}.inv_weight" not in settings:
-        return ""
+        return " ".join(labels if method == "madi_gt" else [])
     parts = [name for name, key in SWITCHES.items() if not settings.get(f"{method}.{key}", True)]
     weights: list[Any] = [settings.get(f"{method}.inv_{name}") for name in ("lambda", "mu", "rho")]
     if weights not in FULL_WEIGHTS and None not in weights:
         parts.append("lambda={:g} mu={:g} rho={:g}".format(*weights))
     if settings.get("window", 5) != 5:
         parts.append(f"window={settings['window']}")
-    if (labels := settings.get("labels.source", "simulator")) != "simulator":
-        parts.append(f"labels={PurePath(labels).name}")
-    return " ".join(parts)
+    return " ".join(parts + labels)

@@ -12,14 +12,15 @@ from typing import Any
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json
 from tstm.core.metrics import LINES
-from tstm.core.runs import RunFolder, flatten
+from tstm.core.runs import EVALUATION_FORMAT, RunFolder, flatten
 from tstm.report import manifest
 
-EVALUATION_FORMAT = 1
 TEST_AVERAGE = "test1-5"
 REACH_TESTS = [f"test{number}" for number in range(1, 6)]
 CURVE_EPISODES = 400
 """Of a longer run, about this many evenly spaced training episodes are read."""
+
+_UNREADABLE = (UserError, OSError, KeyError, TypeError, ValueError, AttributeError)
 
 Curve = list[tuple[float, float]]
 """(agent step, return)"""
@@ -33,7 +34,12 @@ class Result:
     recipe: str
     seed: int
     settings: dict[str, Any]
-    """By dotted name."""
+    """By dotted name. Under `reused.` stands how a segmenter that it took over was trained
+    otherwise."""
+    overrides: list[str] | None = None
+    """The settings that did not come from its recipe, if that is known."""
+    planned: list[str] = field(default_factory=list)
+    """The scenes of its task, scored or not."""
     variant: str = ""
     """What its sweep calls it."""
     problem: str | None = None
@@ -76,10 +82,8 @@ def read_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
         try:
             if result := _read(path, planned.get(path)):
                 results.append(result)
-        except (UserError, OSError) as error:
-            warnings.append(f"Left out: {error}")
-        except (KeyError, TypeError, ValueError, AttributeError) as error:
-            warnings.append(f"Left out: {damaged(path, f'{type(error).__name__}: {error}')}")
+        except _UNREADABLE as error:
+            warnings.append(f"Left out: {_fault(path, error)}")
     if not results:
         raise UserError(
             f"Found no runs with a policy in {', '.join(map(str, folders))}. "
@@ -101,24 +105,48 @@ def _marked_folders(root: Path) -> Iterator[Path]:
 
 
 def _read(path: Path, entry: manifest.Entry | None) -> Result | None:
+    """A damaged run that is known by its record or its sweep counts as one without results."""
     folder = RunFolder(path)
-    started = entry is None or folder.record_file.exists()
-    record = entry.model_dump() if entry and not started else folder.record()
-    if record.get("kind") == "segmenter":
-        return None
+    if entry and not folder.record_file.exists():
+        result = _named(path, entry.model_dump(), entry)
+        result.problem = "not started"
+    else:
+        record = entry and entry.model_dump()
+        try:
+            record = folder.record()
+            if record.get("kind") == "segmenter":
+                return None
+            result = _named(path, record, entry)
+            result.record = record
+            result.curves = _curves(path / "rl" / LINES)
+            _add_evaluation(result, folder)
+            result.problem = _add_stages(result, folder, entry.scenes if entry else [])
+        except _UNREADABLE as error:
+            if not record:
+                raise
+            result = _named(path, record, entry)
+            result.problem = _fault(path, error)
+    if result.problem and entry and entry.failure:
+        result.problem = f"failed: {entry.failure}"
+    return result
+
+
+def _fault(path: Path, error: Exception) -> str:
+    plain = isinstance(error, UserError | OSError)
+    return str(error if plain else damaged(path, f"{type(error).__name__}: {error}"))
+
+
+def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> Result:
     settings = flatten(record["settings"])
     method, seed = str(settings["method"]), int(settings["seed"])
     result = Result(path, record["task"], method, str(record.get("recipe", "")), seed, settings)
+    result.overrides, result.planned = record.get("overrides"), record.get("scenes", [])
     result.variant = entry.variant if entry else ""
-    if started:
-        result.record = record
-        result.curves = _curves(path / "rl" / LINES)
-        _add_evaluation(result, folder)
-        result.problem = _add_stages(result, folder, entry.scenes if entry else [])
-    else:
-        result.problem = "not started"
-    if result.problem and entry and entry.failure:
-        result.problem = f"failed: {entry.failure}"
+    if origin := record.get("segmenter_origin"):
+        own = settings | {"task": result.task}
+        for name, value in flatten(origin["settings"] | {"task": origin["task"]}).items():
+            if name != "seed" and value != own.get(name):
+                settings[f"reused.{name}"] = value
     return result
 
 

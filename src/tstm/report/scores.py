@@ -3,16 +3,23 @@
 from statistics import fmean
 from typing import Any
 
-from tstm.report.published import published_score
+from tstm.core.runs import RunFolder, flatten
+from tstm.report.formats import aligned
+from tstm.report.published import ablation_name, published_figure
 
 
-def score_table(result: dict[str, Any]) -> str:
+def score_table(result: dict[str, Any], run: RunFolder) -> str:
+    """An ablation stands beside its own published figure. An exported file does not tell of one."""
     task, method, scenes = result["task"], result["method"], result["scenes"]
     comparable = not (result.get("changed_episodes") or result["true_masks"])
+    ablation = ablation_name(flatten(run.record()["settings"])) if run.path.is_dir() else ""
+    sources: dict[str, None] = {}
 
     def published(scene: str) -> str:
-        numbers = published_score(task, scene, method) if comparable else None
-        return " ± ".join(f"{number:g}" for number in numbers or [])
+        if not (comparable and (figure := published_figure(task, scene, method, ablation))):
+            return ""
+        sources[figure.source] = None
+        return str(figure)
 
     rows = [["scene", "return", "published", "episode std", "mask IoU"]]
     for scene, score in scenes.items():
@@ -26,15 +33,14 @@ def score_table(result: dict[str, Any]) -> str:
         rows.append(["straight line", f"{result['straight_line']:.1f}", "", "", ""])
 
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
-    widths = [max(map(len, column)) for column in columns]
-    lines = [f"{method} on {task}: 1 training seed, {result['episodes']} episode(s) a scene", ""]
-    for name, *cells in zip(*columns, strict=True):
-        padded = [cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True)]
-        lines.append("  ".join([name.ljust(widths[0]), *padded]).rstrip())
+    name = f"{method} {ablation}".strip()
+    lines = [f"{name} on {task}: 1 training seed, {result['episodes']} episode(s) a scene", ""]
+    lines.append(aligned([list(row) for row in zip(*columns, strict=True)]))
 
     notes = [note for score in scenes.values() for note in score["notes"]]
-    if any("±" in row[2] for row in rows):
-        notes.append("Published: the mean ± spread across 3 training seeds, after the full recipe.")
+    if sources:
+        about = "the mean ± spread across training seeds, after the full recipe"
+        notes.append(f"Published: {about} ({' / '.join(sources)}).")
     if result.get("changed_episodes"):
         notes.append("The run changes the episode length or action repeat: not a benchmark score.")
     if "straight_line" in result:

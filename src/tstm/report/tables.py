@@ -47,7 +47,11 @@ class Table:
     note: str
     columns: list[str]
     rows: dict[str, list[Cell | None]]
+    places: list[tuple[str, str]]
+    """Each column's task and scene. Pooled tasks are joined by `+`."""
     digits: int = 1
+    unit: float = 1
+    """What a cell's numbers are multiplied by to give the CSV's."""
 
     @property
     def sources(self) -> list[str]:
@@ -58,7 +62,8 @@ class Table:
 def build_tables(groups: list[Group]) -> list[Table]:
     tasks = by_task(groups)
     # dm_control's tasks all score from 0 to 1000, so they alone can be pooled.
-    suite = [task for task, own in tasks.items() if "color_easy" in scenes_of(own)]
+    runs = (run for group in groups for run in group.runs)
+    suite = {run.task for run in runs if "color_easy" in (*run.planned, *run.scores)}
     pooled = [group for group in groups if group.task in suite] if len(suite) > 1 else []
     alone = [own for task, own in tasks.items() if not (pooled and task in suite)]
     tables = [
@@ -105,7 +110,8 @@ def _returns(groups: list[Group]) -> Table:
     rows = {group.label: [_score(group, scene) for scene in scenes] for group in groups}
     notes = {note for group in groups for run in group.runs for note in run.notes.values()}
     note = " ".join([SPREAD, *sorted(notes - {""})])
-    return Table("Returns", f"Return on {groups[0].task}", note, scenes, rows)
+    places = [(groups[0].task, scene) for scene in scenes]
+    return Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)
 
 
 def _across_tasks(groups: list[Group], scene: str) -> Table:
@@ -120,7 +126,8 @@ def _across_tasks(groups: list[Group], scene: str) -> Table:
     notes = {run.notes.get(scene, "") for group in groups for run in group.runs}
     average_note = "The average is over the seeds that have every task."
     note = " ".join([SPREAD, average_note, *sorted(notes - {""})])
-    return Table("Returns", f"Return in {scene}", note, [*tasks, AVERAGE], rows)
+    places = [(task, scene) for task in (*tasks, "+".join(tasks))]
+    return Table("Returns", f"Return in {scene}", note, [*tasks, AVERAGE], rows, places)
 
 
 def _iqm(groups: list[Group]) -> Table:
@@ -145,7 +152,8 @@ def _iqm(groups: list[Group]) -> Table:
         "within each task]. With under five seeds the interval tends to be too narrow."
     )
     note += " A row needs every task." if tasks[1:] else ""
-    return Table("IQM", f"IQM on {', '.join(tasks)}", note, scenes, rows)
+    places = [("+".join(tasks), scene) for scene in scenes]
+    return Table("IQM", f"IQM on {', '.join(tasks)}", note, scenes, rows, places)
 
 
 def _time(groups: list[Group]) -> Table:
@@ -164,7 +172,9 @@ def _time(groups: list[Group]) -> Table:
         f"final evaluation does not. Hardware: {'; '.join(sorted({r.hardware for r in timed}))}."
     )
     rows = _task_columns(groups, cell) if timed else {}
-    return Table("Time", f"Wall-clock time in {unit}", note, list(by_task(groups)), rows)
+    tasks = list(by_task(groups))
+    places = [(task, "") for task in tasks]
+    return Table("Time", f"Wall-clock time in {unit}", note, tasks, rows, places, unit=seconds)
 
 
 def _ious(groups: list[Group]) -> Table:
@@ -178,4 +188,5 @@ def _ious(groups: list[Group]) -> Table:
         for group in masked
     }
     note = f"Overlap of the student's masks with the true ones. {SPREAD}"
-    return Table("Masks", f"Mask IoU on {groups[0].task}", note, scenes, rows, digits=2)
+    places = [(groups[0].task, scene) for scene in scenes]
+    return Table("Masks", f"Mask IoU on {groups[0].task}", note, scenes, rows, places, digits=2)

@@ -27,7 +27,8 @@ Folder = str | os.PathLike[str]
 @dataclass(frozen=True)
 class Report:
     page: Path
-    tables: list[Table]
+    summary: str
+    """The tables of returns, as text for people to read."""
     unfinished: list[str]
     warnings: list[str]
 
@@ -40,7 +41,9 @@ def write_report(folders: Folder | Sequence[Folder], out: Folder) -> Report:
     results, unreadable = read_results([Path(folder).expanduser() for folder in named])
     groups, repeated = group_results(results)
     warnings = [*unreadable, *repeated, *mismatches(groups)]
-    report = Report(target / FILES[0], build_tables(groups), unfinished(groups), warnings)
+    tables = build_tables(groups)
+    summary = "\n\n".join(formats.terminal(t) for t in tables if t.section == "Returns")
+    report = Report(target / FILES[0], summary, unfinished(groups), warnings)
     home = target.resolve()
 
     def link(path: Path) -> str:
@@ -50,10 +53,10 @@ def write_report(folders: Folder | Sequence[Folder], out: Folder) -> Report:
 
     cautions = [*warnings, *(f"Unfinished: {run}" for run in report.unfinished)]
     contents = (
-        _page(report, groups, {run.path: link(run.path) for run in results}),
-        formats.markdown(report.tables, cautions),
-        formats.latex(report.tables, cautions),
-        formats.tables_csv(report.tables),
+        _page(report, tables, groups, {run.path: link(run.path) for run in results}),
+        formats.markdown(tables, cautions),
+        formats.latex(tables, cautions),
+        formats.tables_csv(tables),
         formats.runs_csv(groups, link),
     )
     for name, content in zip(FILES, contents, strict=True):
@@ -72,7 +75,7 @@ def _check_target(out: Path) -> None:
             raise UserError(f"{out / name} is not part of a tstm report. Choose another --out.")
 
 
-def _page(report: Report, groups: list[Group], links: dict[Path, str]) -> str:
+def _page(report: Report, tables: list[Table], groups: list[Group], links: dict[Path, str]) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )
@@ -84,6 +87,7 @@ def _page(report: Report, groups: list[Group], links: dict[Path, str]) -> str:
         mark=MARK,
         version=metadata.version("tstm"),
         report=report,
+        tables=tables,
         rows=rows,
         row_anchors={label: f"row-{number}" for number, label in enumerate(rows, 1)},
         count=sum(len(group.runs) for group in groups),

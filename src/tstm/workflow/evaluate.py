@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose
 from tstm.core.files import check_format, damaged, read_json, write_json
-from tstm.core.runs import RunFolder
+from tstm.core.runs import EVALUATION_FORMAT, RunFolder
 from tstm.core.types import Policy, Segmenter
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.envs.base import EnvSettings
@@ -26,7 +26,6 @@ from tstm.tensors.device import keep_freed_memory
 from tstm.workflow.job import count_threads
 from tstm.workflow.policies import load_trained
 
-FORMAT = 1
 LOCK = ".evaluation.lock"
 """Not the run's own lock, which `tstm train` holds while it evaluates."""
 
@@ -139,7 +138,7 @@ def _own_task(name: str, path: Path) -> Task:
 
 def _header(trained: _Subject) -> dict[str, Any]:
     return {
-        "format": FORMAT,
+        "format": EVALUATION_FORMAT,
         "task": trained.task,
         "method": trained.method,
         "seed": evaluation_seed(trained.seed),
@@ -152,7 +151,7 @@ def _stored(folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
     if not folder.evaluation_file.exists():
         return header | {"scenes": {}}
     stored = read_json(folder.evaluation_file)
-    check_format(folder.evaluation_file, stored.get("format"), FORMAT)
+    check_format(folder.evaluation_file, stored.get("format"), EVALUATION_FORMAT)
     return stored
 
 

@@ -70,14 +70,18 @@ def applies_to(method: str, setting: str) -> bool:
     return own or canonical(setting) not in all_settings()
 
 
+def setting_names(overrides: Mapping[str, Any]) -> list[str]:
+    """Dotted, and spelt as a stored recipe spells them."""
+    return sorted(_checked(dict(overrides), ""))
+
+
 def idle_settings(recipe: Recipe, overrides: Mapping[str, Any]) -> list[str]:
-    """Flags for stages that the run lacks. They are no error: one grid may serve every method."""
+    """Those for stages that the run lacks. They are no error: one grid may serve every method."""
     if recipe.needs.segmenter:
         return []
     stages = ["segmenter", "refine", "transfer", "self_label"]
     stages += [] if recipe.needs.labels else ["labels"]
-    names = [name for name in flatten(dict(overrides)) if canonical(name).split(".")[0] in stages]
-    return [f"--{name.replace('_', '-')}" for name in names]
+    return [name for name in flatten(dict(overrides)) if canonical(name).split(".")[0] in stages]
 
 
 def _of_another_method(name: str, method: str) -> UserError:
@@ -120,6 +124,11 @@ def all_settings(model: type[BaseModel] = Recipe, prefix: str = "") -> dict[str,
 
 def recipe_name(recipe: str | Path) -> str:
     return canonical(str(recipe)) if canonical(str(recipe)) in BUILT_IN else Path(recipe).stem
+
+
+def recipe_tables(recipe: str | Path) -> list[dict[str, Any]]:
+    """What its file and those of its bases hold just now."""
+    return [table for _, table in _with_bases(str(recipe), ())]
 
 
 def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -28,7 +28,7 @@ from tstm.workflow.job import Job
 from tstm.workflow.label_default import resolve_for
 from tstm.workflow.policies import load_trained
 from tstm.workflow.preview import write_preview
-from tstm.workflow.recipe import idle_settings, recipe_name
+from tstm.workflow.recipe import idle_settings, recipe_name, setting_names
 from tstm.workflow.reuse import check_copies, check_reusable, copy_segmenter
 from tstm.workflow.rl_stage import learn
 from tstm.workflow.segmenter_stages import check_labels, check_masks, first_student
@@ -77,7 +77,8 @@ def train(
     job = _prepare(task, recipe, named, settings, out, device, threads, source=source, data=videos)
     needs, run = job.recipe.needs, job.run
     if idle := idle_settings(job.recipe, settings or {}):
-        log.warning("This run trains no segmenter, so it ignores %s.", ", ".join(idle))
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
+        log.warning("This run trains no segmenter, so it ignores %s.", flags)
     if run.stage_summary("rl") is None:
         if source is not None:
             check_reusable(job, source)
@@ -90,7 +91,9 @@ def train(
 
     with run.locked(), cpu_threads(job.threads):
         reused = source and str(source.path.resolve())
-        job.claim({"kind": "policy", "recipe": recipe_name(recipe), "segmenter_from": reused})
+        about = {"kind": "policy", "recipe": recipe_name(recipe), "segmenter_from": reused}
+        given = setting_names(settings or {}) + ([] if steps is None else ["steps"])
+        job.claim(about | {"overrides": given, "scenes": job.task.scenes})
         _announce(job)
         if source is not None:
             copy_segmenter(job, source)

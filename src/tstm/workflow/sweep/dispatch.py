@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from distributed import Future, KilledWorker
@@ -17,19 +18,23 @@ if TYPE_CHECKING:
     from tstm.workflow.sweep.plan import Command
 
 TRIES = 3
-"""For a command that is ended from outside. Within each, Dask reruns it if its worker dies."""
+"""For a command that is ended from outside without having saved anything new. Within each try,
+Dask reruns it if its worker dies."""
 
 
 def dispatch(
-    commands: list["Command"], pool: Pool, place: Place
+    commands: list["Command"], pool: Pool, place: Place, objection: Callable[[], str | None]
 ) -> Iterator[tuple[str, str | None]]:
     """Yield each command's name as it ends, with the cause if it failed.
+
+    `objection` is asked before each start. If it names a cause, the waiting commands fail with it.
 
     No more are submitted than there are slots. Dask would queue the rest at particular workers,
     where one may wait for hours while another worker is idle.
     """
     waiting, running = list(commands), dict[Future, "Command"]()
     done, tries, idle = set[str](), Counter[str](), False
+    saved: dict[str, int] = {}
     while waiting or running:
         if pool.client.status != "running":
             raise _lost()
@@ -39,8 +44,13 @@ def dispatch(
             log.info("Waiting for a worker.")
         idle = not slots
         ready = [command for command in waiting if command.after is None or command.after in done]
-        for command in ready[: max(slots - len(running), 0)]:
+        starting = ready[: max(slots - len(running), 0)]
+        if starting and (cause := objection()):
+            yield from ((command.name, cause) for command in waiting)
+            waiting, starting = [], []
+        for command in starting:
             waiting.remove(command)
+            saved[command.name] = _last_saved(place.out / command.name)
             tries[command.name] += 1
             words = [*command.words, "--device", pool.device, "--threads", str(place.threads)]
             options = {"pure": False, "resources": resources or None}
@@ -51,6 +61,8 @@ def dispatch(
         for future in _ended(list(running)):
             command, outcome = running.pop(future), _outcome(future)
             future.release()  # or Dask would run it again if the worker with its result died
+            if _last_saved(place.out / command.name) != saved[command.name]:
+                tries[command.name] = 0
             if outcome.interrupted and tries[command.name] < TRIES:
                 log.warning("%s will be resumed. %s", command.name, outcome.failure)
                 waiting.insert(0, command)
@@ -60,6 +72,15 @@ def dispatch(
             for other in [c for c in waiting if outcome.failure and c.after == command.name]:
                 waiting.remove(other)
                 yield other.name, f"Its segmenter failed: {outcome.failure}"
+
+
+def _last_saved(run: Path) -> int:
+    """When the run last wrote a snapshot or finished a stage."""
+    try:
+        files = (*run.glob("*/snapshot.safetensors"), *run.glob("*/done.json"))
+        return max((file.stat().st_mtime_ns for file in files), default=0)
+    except OSError:
+        return 0
 
 
 def _ended(futures: list[Future]) -> list[Future]:

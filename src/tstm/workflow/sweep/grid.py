@@ -54,6 +54,8 @@ class Sweep:
         if chosen.get("variants"):
             names = [choose(name, variants, "variant") for name in _words(chosen["variants"])]
             variants = {name: variants[name] for name in names}
+        for name in _SINGULAR.keys() & map(canonical, flags):
+            raise UserError(f"A sweep has no --{name}. Use --{_SINGULAR[name]}.")
         for name, value in _flags(dict(flags), "The command").items():
             if name in grid:
                 grid[name] = [value] if "," in grid[name][0] else _words([value])

@@ -5,9 +5,10 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache
+from itertools import product
 from logging import LogRecord
 from pathlib import Path
 from typing import Any
@@ -39,16 +40,13 @@ class Row:
 
     task: Task
     variant: str
+    folder: str
+    """It names the variant only if that changes something on this task."""
     recipe: Recipe
     flags: Flags
     scenes: list[str]
     segmenter_flags: Flags | None = None
     segmenter_key: str = ""
-
-    @cached_property
-    def folder(self) -> str:
-        name = " ".join(filter(None, [self.recipe.method, self.variant]))
-        return f"{_file_name(self.task.name)}/{_file_name(name)}"
 
 
 @dataclass(frozen=True)
@@ -77,6 +75,8 @@ class Plan:
     out: Path
     runs: list[PlannedRun]
     """Seed by seed, so that a sweep cut short has every row."""
+    recipe_tables: list[dict[str, Any]]
+    """What the recipe's files held when the runs were planned."""
 
     @property
     def unfinished(self) -> list[PlannedRun]:
@@ -96,6 +96,16 @@ class Plan:
                     segmenters[shared] = Command(shared, own)
             runs.append(Command(run.name, words, shared if shared in segmenters else None))
         return [*segmenters.values(), *runs]
+
+    def objection(self) -> str | None:
+        """Each command reads the recipe anew, so none may start once that was edited."""
+        with suppress(UserError):
+            if recipes.recipe_tables(self.recipe) == self.recipe_tables:
+                return None
+        return (
+            f"The recipe {self.recipe} was changed after the sweep began. "
+            "Restore it to go on, or choose another --out."
+        )
 
     def _has_student(self, name: str) -> bool:
         return (self.out / name / "student" / "done.json").exists()
@@ -132,7 +142,7 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
             runs.append(PlannedRun(row, recipe, name, state))
     built_in = canonical(sweep.recipe) in recipes.BUILT_IN
     recipe_path = sweep.recipe if built_in else str(Path(sweep.recipe).expanduser().resolve())
-    return Plan(sweep.name, recipe_path, out.resolve(), runs)
+    return Plan(sweep.name, recipe_path, out.resolve(), runs, recipes.recipe_tables(recipe_path))
 
 
 def stage_1_settings(recipe: Recipe) -> dict[str, Any]:
@@ -155,37 +165,43 @@ def _each_message_once() -> Iterator[None]:
 
 
 def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
+    """Of rows that come out the same on a task, only the first runs there."""
     tasks = list({task.name: task for task in map(find_task, sweep.tasks)}.values())
     scenes = {task.name: _scenes(task, data) for task in tasks}
     resolve = cache(lambda task, *flags: resolve_for(task, sweep.recipe, dict(flags)))
     seen = set()
-    unused: dict[str, bool] = {}
-    for method in sweep.methods:
-        for variant, changes in sweep.rows():
-            plain = {"method": method_name(changes.get("method", method))} | sweep.settings
-            flags = plain | changes | {"method": plain["method"]}
-            own = {name for name in flags if recipes.applies_to(plain["method"], name)}
-            unused |= {name: unused.get(name, True) and name not in own for name in flags}
-            plain, flags = ({n: v for n, v in f.items() if n in own} for f in (plain, flags))
-            usual = [resolve(task, *plain.items()) for task in tasks]
-            try:
-                resolved = [resolve(task, *flags.items()) for task in tasks]
-            except UserError as error:
-                raise UserError(f"In '{variant}': {error}") from None
-            if (labels := resolved[0].labels.folder) and not labels.is_dir():
-                lack = f"needs the mask data set {labels}, which is not there"
-                if not any(f"{variant} ".startswith(f"{name} ") for name in sweep.optional):
-                    raise UserError(f"The sweep {lack}. Correct the path, or put it there.")
-                log.warning("Skipping '%s': it %s.", variant, lack)
-                continue
-            stored = [recipe.stored() for recipe in resolved]
-            if (identity := json.dumps(stored)) in seen:
-                continue
-            seen.add(identity)
-            name = "" if stored == [recipe.stored() for recipe in usual] else variant
-            for task, recipe in zip(tasks, resolved, strict=True):
-                yield Row(task, name, recipe, flags, scenes[task.name])
-    if names := [name for name in unused if unused[name]]:
+    used: dict[str, bool] = {}
+
+    def effective(flags: Flags) -> tuple[Flags, list[Recipe]]:
+        """The flags that reach the method's runs, and the recipe on each task."""
+        own = {n: value for n, value in flags.items() if recipes.applies_to(flags["method"], n)}
+        idle = recipes.idle_settings(resolve(tasks[0], *own.items()), own)
+        own = {name: value for name, value in own.items() if name not in idle}
+        return own, [resolve(task, *own.items()) for task in tasks]
+
+    for method, (variant, changes) in product(sweep.methods, sweep.rows()):
+        plain = {"method": method_name(changes.get("method", method))} | sweep.settings
+        usual = effective(plain)[1]
+        try:
+            flags, resolved = effective(plain | changes | {"method": plain["method"]})
+        except UserError as error:
+            raise UserError(f"In '{variant}': {error}") from None
+        used |= {name: used.get(name, False) or name in flags for name in plain | changes}
+        if (labels := resolved[0].labels.folder) and not labels.is_dir():
+            lack = f"needs the mask data set {labels}, which is not there"
+            if not any(f"{variant} ".startswith(f"{name} ") for name in sweep.optional):
+                raise UserError(f"The sweep {lack}. Correct the path, or put it there.")
+            log.warning("Skipping '%s': it %s.", variant, lack)
+            continue
+        changed = [a.stored() != b.stored() for a, b in zip(resolved, usual, strict=True)]
+        for task, recipe, differs in zip(tasks, resolved, changed, strict=True):
+            if (identity := json.dumps([task.name, recipe.stored()])) not in seen:
+                seen.add(identity)
+                name = f"{recipe.method} {variant}" if differs else recipe.method
+                folder = f"{_file_name(task.name)}/{_file_name(name)}"
+                label = variant if any(changed) else ""
+                yield Row(task, label, folder, recipe, flags, scenes[task.name])
+    if names := [name for name in used if not used[name]]:
         log.warning("No method of this sweep has %s, so that changes nothing.", ", ".join(names))
 
 
@@ -199,13 +215,17 @@ def _scenes(task: Task, data: Path | None) -> list[str]:
 def _with_segmenters(
     sweep: Sweep, rows: list[Row], images: Callable[[str | None], Images]
 ) -> list[Row]:
-    """`tstm segmenter` resolves the recipe for tstm, so its flags are what differs from that."""
-    usual = cache(lambda task: stage_1_settings(recipes.resolve_recipe(task, sweep.recipe, {})))
+    """`tstm segmenter` resolves the recipe for tstm, so its flags are what differs from that.
+
+    Its folder records all of that recipe and can be resumed under no other, so the key covers it.
+    """
+    whole = cache(lambda task: recipes.resolve_recipe(task, sweep.recipe, {}))
+    usual = cache(lambda task: stage_1_settings(whole(task)))
 
     def completed(row: Row) -> Row:
         wanted = stage_1_settings(row.recipe)
         pictures = row.recipe.backgrounds and images(row.recipe.backgrounds).describe()
-        key = _digest([row.task.name, wanted, pictures])
+        key = _digest([row.task.name, wanted, pictures, whole(row.task.name).stored()])
         flags = {n: as_flag(v) for n, v in wanted.items() if v != usual(row.task.name)[n]}
         flags["labels.source"] = wanted["labels.source"]  # its default depends on the task
         needed = row.recipe.needs.segmenter
@@ -215,14 +235,17 @@ def _with_segmenters(
 
 
 def _state(folder: RunFolder, row: Row, recipe: Recipe, images: Images) -> str:
-    folder.check_usable()
     if not folder.record_file.exists():
         return "new"
-    if folder.record()["settings"] != recipe.stored():
+    try:
+        stored = folder.record()["settings"]
+    except UserError:  # the run will fail alone, and say what is damaged
+        return "started"
+    if stored != recipe.stored():
         refuse_other_settings(folder, row.task, recipe, images)
     try:
         scored = read_json(folder.evaluation_file).get("scenes", {})
-    except (FileNotFoundError, UserError):  # the run itself will say what is damaged
+    except (FileNotFoundError, UserError):
         return "started"
     whole = folder.policy_file.exists() and (folder.path / "preview.gif").exists()
     return "finished" if whole and set(row.scenes) <= set(scored) else "started"

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from distributed import get_worker
 
+from tstm.core.runs import BUSY
 from tstm.report import manifest
 
 INTERRUPTIONS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT, 130)
@@ -78,7 +79,9 @@ def run_command(place: Place, name: str, words: list[str]) -> Outcome:
     with log_file.open("rb") as written:
         written.seek(max(start, log_file.stat().st_size - 4000))
         ending = written.read().decode(errors="replace")
-    return Outcome(cause(status, ending), status in INTERRUPTIONS)
+    failure = cause(status, ending)
+    # The lock may be that of this run's last try, which a lost worker has yet to end.
+    return Outcome(failure, status in INTERRUPTIONS or failure.startswith(BUSY))
 
 
 def child_environment(inherited: Mapping[str, str], place: Place, worker: object) -> dict[str, str]:
