@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import dask
 from distributed import Client, LocalCluster
 
 from tstm.core.errors import UserError
@@ -13,6 +14,13 @@ from tstm.core.errors import UserError
 CONNECT_SECONDS = 10
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 """Dask serves HTTP even without its dashboard, by default on every interface."""
+NO_SELF_WATCHING = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+}
+"""Watching itself for a dashboard costs each of Dask's processes 4% of a core."""
 
 
 class Pool:
@@ -42,6 +50,7 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
     environment = dict(os.environ)
     try:
         with (
+            dask.config.set(NO_SELF_WATCHING),
             LocalCluster(
                 host="127.0.0.1",
                 protocol="tcp://",
