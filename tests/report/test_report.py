@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up_runs import DMC, REACH, make_run
+from made_up_runs import DMC, REACH, make_run, write
 from scipy.stats import bootstrap, trim_mean
 
 import tstm
@@ -191,6 +191,24 @@ def test_unlike_runs_are_warned_of_everywhere(tmp_path, capsys, difference, warn
     assert all(part in text for text in [said, *texts] for part in re.split("[:;] ", warning))
 
 
+def test_masks_that_miss_the_agent_are_warned_of(tmp_path):
+    for seed, iou in enumerate((0.05, 0.5, None)):
+        run = make_run(tmp_path / str(seed), seed=seed)
+        write(run / "mask_check/done.json", {"seconds": 1, "coverage": 0.0})
+        scores = {"train": {"mean": 1, "mask_iou": iou}}
+        write(run / "evaluation.json", {"format": 1, "episodes": 30, "scenes": scores})
+    (warning,) = report(tmp_path)[0].warnings
+    assert warning.startswith("The masks miss the agent in TSTM on reach seed 0, 2.")
+
+
+def test_sodas_margin_is_no_mismatch_and_a_published_row_names_no_recipe(tmp_path):
+    make_run(tmp_path / "a", settings={"env.size": 84})
+    make_run(tmp_path / "b", method="soda", recipe="mine", settings={"env.size": 88})
+    made, _ = report(tmp_path)
+    assert ["budget (recipe)" in warning for warning in made.warnings] == [True]
+    assert "SODA (mine)" in made.summary and "SODA, published" in made.summary
+
+
 def test_unfinished_runs_are_flagged_and_not_averaged(tmp_path):
     make_run(tmp_path / "0", 10)
     make_run(tmp_path / "1", seed=1, trained=False)
@@ -208,8 +226,8 @@ def test_unfinished_runs_are_flagged_and_not_averaged(tmp_path):
         "at agent step 500 of 1000",
         "not evaluated",
         "not evaluated in test1",
-        "not started",
         "failed: The disk is full.",
+        "not started",
     ]
     names = "value", "n", "expected_n"
     assert numbers(cells["return", "reach", "TSTM", "train"], *names) == [15, 2, 6]

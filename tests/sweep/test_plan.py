@@ -11,13 +11,15 @@ from hypothesis import strategies as st
 
 from tstm.cli import segmenter, train
 from tstm.cli.main import Parser, _spelt, main
-from tstm.core.runs import flatten
+from tstm.core.runs import RunFolder, flatten
+from tstm.report.manifest import write_manifest
 from tstm.report.published import ablation_name, published_figure
 from tstm.workflow.recipe import resolve_recipe
 from tstm.workflow.sweep.grid import BUILT_IN, read_sweep
 from tstm.workflow.sweep.machines import Machines
 from tstm.workflow.sweep.plan import _file_name, make_plan, stage_1_settings
 from tstm.workflow.sweep.pools import Pool
+from tstm.workflow.sweep.run import _entries
 from tstm.workflow.sweep.task import Place, cause, child_environment
 
 TOY = f'recipe = "smoke"\ntasks = ["{toy.TASK}"]\n'
@@ -149,6 +151,14 @@ def test_a_runs_folder_does_not_depend_on_the_other_tasks():
     assert {run.name: run.recipe for plan in parts for run in plan.runs} == whole
 
 
+def test_a_renamed_variant_keeps_its_runs():
+    (run,) = (plan := plan_of(TOY + "seed = 0\nvariants.old.sac.lr = 0.5")).runs
+    write_manifest(plan.out, _entries(plan))
+    RunFolder(plan.out / run.name).create({"task": toy.TASK, "settings": run.recipe.stored()})
+    (again,) = plan_of(TOY + "seed = 0\nvariants.new.sac.lr = 0.5").runs
+    assert (again.name, again.state, again.row.variant) == (run.name, "started", "new")
+
+
 def test_an_edited_recipe_stops_new_starts_and_gets_a_new_segmenter():
     recipe, text = Path("mine.toml"), 'recipe = "mine.toml"\ntasks = ["reach"]\nseed = 0'
     recipe.write_text("sac.lr = 0.1")
@@ -181,7 +191,7 @@ def test_a_methods_setting_goes_to_its_runs_alone(caplog):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_file_as_people_save_it(encoding):
-    text = '# Größe\r\nTask = "Reach"\r\nMethods = "SAC, MaDi-GT"\r\nSeeds = ["1", 1, 2]\r\n'
+    text = '# Größe\r\nTask = "Reach"\r\nMethods =\xa0"SAC, MaDi-GT"\r\nSeeds = ["1", 1, 2]\r\n'
     names = [run.name for run in plan_of(text, encoding=encoding).runs]
     assert names == [f"reach/{method}/seed{s}" for s in (1, 2) for method in ("sac", "madi_gt")]
 
@@ -215,6 +225,8 @@ def test_no_name_leaves_its_folder(variant):
         (TOY + f"[grid]\nsteps = {list(range(1, 4000))}", "", "Split it"),
         (TOY, "--sac.rl 1", "Did you mean"),
         (TOY, "--method sac", "--methods"),
+        (TOY, "--window 1,5", "under [grid]"),
+        (TOY + "settings.sac.lr = [0.1, 0.2]", "", "under [grid]"),
         (TOY, "--workers 0", "--workers must be"),
         (TOY, "--device cuda:1", "CUDA_VISIBLE_DEVICES"),
         (TOY, "--scheduler=", "tcp://HOST:PORT"),
@@ -262,7 +274,7 @@ def test_each_local_worker_gets_a_gpu_of_its_own(monkeypatch):
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 3")
     machines = Machines.choose(threads=4)
-    assert (machines.device, machines.count_workers({}, commands=9)) == ("cuda", 2)
+    assert (machines.device, machines.count_workers({}, runs=9)) == ("cuda", 2)
     place = Place(Path(), Path(), machines.threads, machines.gpus)
     children = [child_environment({"OMP_NUM_THREADS": "1"}, place, worker) for worker in (0, 1)]
     assert [child["CUDA_VISIBLE_DEVICES"] for child in children] == ["5", "3"]

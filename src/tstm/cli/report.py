@@ -19,15 +19,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tstm.report.write import write_report
 
-    report = write_report(args.folders, args.out)
-    for line in report.unfinished[:LISTED]:
-        log.warning("Unfinished: %s", line)
-    if report.unfinished[LISTED:]:
-        log.warning("%d more runs are unfinished.", len(report.unfinished) - LISTED)
-    show(report)
+    show(write_report(args.folders, args.out))
 
 
 def show(report: "Report") -> None:
+    for line in report.unfinished[:LISTED]:
+        log.warning("Unfinished: %s", line)
+    if report.unfinished[LISTED:]:
+        log.warning("The report lists more unfinished runs.")
     for warning in report.warnings:
         log.warning("%s", warning)
     if report.summary:

@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--variants", nargs="+", metavar="NAME", help="only these of the sweep's variants")
     add("--workers", type=int, metavar="N", help="runs at once; default: one a GPU, or one a core")
     add("--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler")
-    add("--slurm", metavar="FILE", help="start the workers as the Slurm jobs that FILE describes")
+    add("--slurm", metavar="FILE", help="hold --workers Slurm jobs, as FILE describes them")
     add("--device", default="auto", help="auto (default), cpu, cuda or mps")
     add("--threads", type=int, metavar="N", help="cores for each run; default: 1, or a Slurm job's")
     add("--data", metavar="DIR", help="the benchmark's videos; default: $TSTM_DATA, or your cache")

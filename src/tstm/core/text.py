@@ -1,7 +1,9 @@
 """Read a text file as people save it."""
 
 import codecs
+import tomllib
 from pathlib import Path
+from typing import Any
 
 from tstm.core.errors import UserError
 
@@ -29,3 +31,12 @@ def read_text(path: Path) -> str:
         if "\0" not in text:
             return text.replace("\r\n", "\n").replace("\r", "\n")
     raise UserError(f"{path} is not a text file that tstm can read. Save it as UTF-8.")
+
+
+def parse_toml(text: str, origin: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        if "\N{NO-BREAK SPACE}" in text:  # as pasted from a web page
+            return parse_toml(text.replace("\N{NO-BREAK SPACE}", " "), origin)
+        raise UserError(f"{origin} is not valid TOML: {error}. Correct that line.") from None

@@ -16,6 +16,8 @@ Actions = NDArray[np.float32]
 _Pixels = TypeVar("_Pixels", Frames, Masks)
 NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
 """Shares of a frame beyond which a mask has failed. The smallest benchmark agent covers 0.01."""
+LOW_IOU = 0.1
+"""Masks that overlap the true ones less than this miss the agent."""
 
 
 @dataclass(frozen=True)

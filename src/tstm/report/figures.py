@@ -103,7 +103,7 @@ def _draw(groups: list[Group], order: list[str]) -> bytes:
     style: Any = {"svg.fonttype": "none", "svg.hashsalt": "tstm", "text.parse_math": False}
     with rc_context(style | {"text.usetex": False, "font.size": 9}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        figure = Figure(figsize=(1.6 + 3 * columns, 3 * rows))
+        figure = Figure(figsize=(7.5, 4) if len(scenes) == 1 else (1.6 + 3 * columns, 3 * rows))
         figure.subplots_adjust(hspace=0.4, wspace=0.25)
         for number, scene in enumerate(scenes, 1):
             axes = figure.add_subplot(rows, columns, number)

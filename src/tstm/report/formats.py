@@ -64,6 +64,7 @@ def latex(tables: list[Table], warnings: list[str]) -> str:
             r"\begin{table*}",
             r"\centering\small\setlength{\tabcolsep}{3pt}",
             rf"\caption{{{_latex(f'{table.title}. {caption(table)}')}}}",
+            rf"\label{{tab:{re.sub('[^a-z0-9]+', '-', table.title.lower()).strip('-')}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{l{'r' * len(table.columns)}}}",
             *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
@@ -136,8 +137,8 @@ def _text_rows(
         ]
         yield [escape(label) + shared, *figures]
         theirs = [slanted(number(str(c.published))) if c and c.published else "" for c in cells]
-        if any(theirs):
-            yield [slanted(escape(f"{label}, {PUBLISHED}")), *theirs]
+        for name in {c.published.name for c in cells if c and c.published}:
+            yield [slanted(escape(f"{name}, {PUBLISHED}")), *theirs]
 
 
 def _one_line(text: str) -> str:

@@ -26,6 +26,8 @@ class Published:
     mean: float
     spread: float | None
     source: str
+    name: str
+    """Of the method or ablation, as published."""
 
     def __str__(self) -> str:
         return f"{self.mean:g}" + ("" if self.spread is None else f" ± {self.spread:g}")
@@ -37,7 +39,7 @@ def published_figure(task: str, column: str, method: str, ablation: str = "") ->
     for table in published_tables().values():
         for name, score in table["results"].get(task, {}).get(column, {}).items():
             if canonical(name.replace("+", "_")) == wanted:
-                return Published(score[0], score[1] if score[1:] else None, table["source"])
+                return Published(score[0], score[1] if score[1:] else None, table["source"], name)
     return None
 
 

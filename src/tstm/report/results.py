@@ -15,6 +15,7 @@ from tstm.core.metrics import LINES
 from tstm.core.runs import EVALUATION_FORMAT, RunFolder, flatten
 from tstm.report import manifest
 
+NOT_STARTED = "not started"
 TEST_AVERAGE = "test1-5"
 REACH_TESTS = [f"test{number}" for number in range(1, 6)]
 CURVE_EPISODES = 400
@@ -47,6 +48,8 @@ class Result:
     record: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     ious: dict[str, float] = field(default_factory=dict)
+    coverage: float | None = None
+    """The share of a frame that its first student's masks cover."""
     notes: dict[str, str] = field(default_factory=dict)
     """What the evaluation says of each scene's data."""
     episodes: int | None = None
@@ -109,7 +112,7 @@ def _read(path: Path, entry: manifest.Entry | None) -> Result | None:
     folder = RunFolder(path)
     if entry and not folder.record_file.exists():
         result = _named(path, entry.model_dump(), entry)
-        result.problem = "not started"
+        result.problem = NOT_STARTED
     else:
         record = entry and entry.model_dump()
         try:
@@ -170,6 +173,8 @@ def _add_evaluation(result: Result, folder: RunFolder) -> None:
 def _add_stages(result: Result, folder: RunFolder, scenes: list[str]) -> str | None:
     """Returns what is left to do."""
     stages = folder.stage_summaries()
+    if (coverage := stages.get("mask_check", {}).get("coverage")) is not None:
+        result.coverage = float(coverage)
     if "rl" not in stages:
         step = result.curves[""][-1][0] if "" in result.curves else 0
         return f"at agent step {step:.0f} of {result.settings['steps']}"

@@ -12,7 +12,7 @@ import jinja2
 from tstm.core.errors import UserError
 from tstm.core.files import write_bytes
 from tstm.report import formats
-from tstm.report.checks import mismatches, unfinished
+from tstm.report.checks import mismatches, unfinished, useless_masks
 from tstm.report.figures import curve_pictures, mask_pictures
 from tstm.report.groups import Group, group_results, scenes_of
 from tstm.report.results import read_results
@@ -40,7 +40,7 @@ def write_report(folders: Folder | Sequence[Folder], out: Folder) -> Report:
     _check_target(target)
     results, unreadable = read_results([Path(folder).expanduser() for folder in named])
     groups, repeated = group_results(results)
-    warnings = [*unreadable, *repeated, *mismatches(groups)]
+    warnings = [*unreadable, *repeated, *mismatches(groups), *useless_masks(groups)]
     tables = build_tables(groups)
     summary = "\n\n".join(formats.terminal(t) for t in tables if t.section == "Returns")
     report = Report(target / FILES[0], summary, unfinished(groups), warnings)

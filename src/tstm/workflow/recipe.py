@@ -1,7 +1,6 @@
 """Resolve a recipe: defaults, then TOML, then flags."""
 
 import re
-import tomllib
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -13,7 +12,7 @@ from pydantic.fields import FieldInfo
 from tstm.core.errors import UserError, canonical, choose
 from tstm.core.files import check_format
 from tstm.core.runs import flatten
-from tstm.core.text import read_text
+from tstm.core.text import parse_toml, read_text
 from tstm.envs.tasks import BENCHMARKS
 from tstm.methods.table import METHODS, find_method, method_name
 from tstm.workflow.settings import BRANCHES, Recipe
@@ -146,7 +145,9 @@ def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[
         raise AssertionError(choose(recipe, BUILT_IN, "recipe"))  # `choose` refuses
     if origin in seen:
         raise UserError(f"{origin} is its own base. Change its `base` line.")
-    table = _spelt(_parse(text, origin), origin)
+    if not text.strip():
+        raise UserError(f"{origin} is empty. Write settings in it, or leave out --recipe.")
+    table = _spelt(parse_toml(text, origin), origin)
     check_format(Path(origin), table.pop("format", FORMAT), FORMAT)
     if (base := table.pop("base", base)) is not None:
         if not (base and isinstance(base, str)):
@@ -154,17 +155,6 @@ def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[
         beside = base if canonical(str(base)) in BUILT_IN else Path(origin).parent / str(base)
         yield from _with_bases(str(beside), (*seen, origin))
     yield origin, table
-
-
-def _parse(text: str, origin: str) -> dict[str, Any]:
-    if not text.strip():
-        raise UserError(f"{origin} is empty. Write settings in it, or leave out --recipe.")
-    try:
-        return tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        if "\N{NO-BREAK SPACE}" in text:  # as pasted from a web page
-            return _parse(text.replace("\N{NO-BREAK SPACE}", " "), origin)
-        raise UserError(f"{origin} is not valid TOML: {error}. Correct that line.") from None
 
 
 def _spelt(table: dict[str, Any], origin: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from tstm.core.console import log, muted
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
-from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, mask_iou
+from tstm.core.types import LOW_IOU, NEARLY_EMPTY, NEARLY_FULL, Clip, mask_iou
 from tstm.labels import davis, transfer
 from tstm.labels.simulator import Behaviour, random_behaviour, record_clips
 from tstm.labels.table import load_clips, save_clips, with_labels
@@ -28,7 +28,6 @@ from tstm.workflow.job import Job
 CLIPS = "clips.safetensors"
 WEIGHTS = "weights.safetensors"
 SNAPSHOT = "snapshot.safetensors"
-LOW_IOU = 0.1
 
 
 def check_labels(job: Job) -> None:

@@ -28,7 +28,7 @@ def describe_plan(plan: Plan, machines: Machines) -> str:
     lines = [aligned(rows), "", work_left(plan)]
     if not times:
         return "\n".join(lines)
-    workers = machines.count_workers(costs, len(plan.commands()))
+    workers = machines.count_workers(costs, len(plan.unfinished))
     check_disk(plan, costs, workers)
     seconds = [time for time, _ in times.values()]
     total = f"About {_duration(sum(seconds))} of runs"

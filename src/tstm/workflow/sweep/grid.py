@@ -1,7 +1,6 @@
 """Read a sweep's file: tasks x methods x variants x seeds."""
 
 import itertools
-import tomllib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from importlib import resources
@@ -11,7 +10,7 @@ from typing import Any
 from tstm.core.errors import UserError, canonical, choose
 from tstm.core.files import check_format
 from tstm.core.runs import flatten
-from tstm.core.text import read_text
+from tstm.core.text import parse_toml, read_text
 
 FORMAT = 1
 BUILT_IN = ("reach", "dmcgb", "components", "invariance", "window", "labels", "supervision", "ppo")
@@ -77,19 +76,16 @@ def read_sweep(name: str) -> Sweep:
     if canonical(name) in BUILT_IN:
         name = canonical(name)
         text = (resources.files(__package__) / f"built_in/{name}.toml").read_text()
-        return _parse(tomllib.loads(text), name, f"The sweep {name}", Path())
+        return _parse(parse_toml(text, name), name, f"The sweep {name}", Path())
     if not path.is_file() and not (path.suffix or len(path.parts) > 1):
-        choose(name, BUILT_IN, "sweep")  # refuses
+        choose(name, BUILT_IN, "sweep", f"Or name a file, as in {name}.toml.")  # refuses
     return _parse(read_toml(path), path.stem, str(path), path.parent)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise UserError(f"There is no file {path}. Check the path.")
-    try:
-        table = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    table = parse_toml(read_text(path), str(path))
     for key in [key for key in table if canonical(key) == "format"]:
         check_format(path, table.pop(key), FORMAT)
     return table
@@ -107,7 +103,7 @@ def _parse(content: dict[str, Any], name: str, origin: str, beside: Path) -> Swe
         try:
             key = choose(_SINGULAR.get(canonical(written), written), _KEYS, "entry")
         except UserError as error:
-            raise UserError(f"{origin}: {error} Settings go under [settings].") from None
+            raise UserError(f"{origin}: Settings go under [settings]. {error}") from None
         if key in table:
             raise UserError(f"{origin} gives {key} twice. Keep one of them.")
         if canonical(written) == "seeds" and isinstance(value, int):

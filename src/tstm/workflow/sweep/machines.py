@@ -75,16 +75,16 @@ class Machines:
         names = named.replace(" ", "").split(",") if named else map(str, range(count))
         return tuple(names)[:count]
 
-    def count_workers(self, costs: dict[str, Cost], commands: int) -> int:
+    def count_workers(self, costs: dict[str, Cost], runs: int) -> int:
         """As asked; or else one a GPU, or as many as the cores allow, while memory lasts."""
         each = max((cost.memory for cost in costs.values()), default=1)
         if self.slurm and each > self.slurm.memory_bytes:
             log.warning("A run needs about %s, more than a job's memory.", format_bytes(each))
         if not self.local:
-            return min(self.workers or 1, commands)
+            return min(self.workers or 1, runs)
         available = resources.available_memory()
         slots = resources.usable_cores() // self.threads if self.device == "cpu" else len(self.gpus)
-        workers = min(self.workers or max(min(slots, int(available // each)), 1), commands)
+        workers = min(self.workers or max(min(slots, int(available // each)), 1), runs)
         if workers * each > available:
             log.warning(
                 "%d run(s) at once need about %s of memory, and %s is available.",

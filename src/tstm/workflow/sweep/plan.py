@@ -20,6 +20,7 @@ from tstm.core.runs import RunFolder, flatten
 from tstm.core.types import Images
 from tstm.envs.tasks import Task, find_task
 from tstm.methods.table import METHODS, method_name
+from tstm.report.manifest import read_manifest
 from tstm.workflow import recipe as recipes
 from tstm.workflow.job import refuse_other_settings, training_images
 from tstm.workflow.label_default import resolve_for
@@ -134,10 +135,17 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
             raise UserError(
                 f"'{other.variant}' and '{row.variant}' would share {row.folder}. Rename one."
             )
+    begun = {
+        _identity(entry.task, entry.settings): name
+        for name, entry in read_manifest(out).items()
+        if (out / name / "run.json").exists()
+    }
     runs = []
     for seed in sweep.seeds:
         for row in rows:
             recipe, name = row.recipe.model_copy(update={"seed": seed}), f"{row.folder}/seed{seed}"
+            if begun and not (out / name).exists():  # it may have begun as another variant
+                name = begun.get(_identity(row.task.name, recipe.stored()), name)
             state = _state(RunFolder(out / name), row, recipe, images(recipe.backgrounds))
             runs.append(PlannedRun(row, recipe, name, state))
     built_in = canonical(sweep.recipe) in recipes.BUILT_IN
@@ -181,7 +189,12 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
 
     for method, (variant, changes) in product(sweep.methods, sweep.rows()):
         plain = {"method": method_name(changes.get("method", method))} | sweep.settings
-        usual = effective(plain)[1]
+        try:
+            usual = effective(plain)[1]
+        except UserError as error:
+            listed = any(f"cannot be {v!r}" in str(error) for v in plain.values() if "," in v)
+            hint = " To try several values, list them under [grid] in a sweep's file." * listed
+            raise UserError(f"{error}{hint}") from None
         try:
             flags, resolved = effective(plain | changes | {"method": plain["method"]})
         except UserError as error:
@@ -195,7 +208,7 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
             continue
         changed = [a.stored() != b.stored() for a, b in zip(resolved, usual, strict=True)]
         for task, recipe, differs in zip(tasks, resolved, changed, strict=True):
-            if (identity := json.dumps([task.name, recipe.stored()])) not in seen:
+            if (identity := _identity(task.name, recipe.stored())) not in seen:
                 seen.add(identity)
                 name = f"{recipe.method} {variant}" if differs else recipe.method
                 folder = f"{_file_name(task.name)}/{_file_name(name)}"
@@ -208,7 +221,8 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
 def _scenes(task: Task, data: Path | None) -> list[str]:
     missing = {scene: why for scene in task.scenes if (why := task.missing(scene, data))}
     for why in list(missing.values())[:1]:
-        log.warning("%s will not be scored in %s. %s", task.name, " or ".join(missing), why)
+        runs = f"Runs on {task.name}" if task.own else "Runs"  # the benchmarks' is said once
+        log.warning("%s will not be scored in %s. %s", runs, " or ".join(missing), why)
     return [scene for scene in task.scenes if scene not in missing]
 
 
@@ -249,6 +263,10 @@ def _state(folder: RunFolder, row: Row, recipe: Recipe, images: Images) -> str:
         return "started"
     whole = folder.policy_file.exists() and (folder.path / "preview.gif").exists()
     return "finished" if whole and set(row.scenes) <= set(scored) else "started"
+
+
+def _identity(task: str, settings: dict[str, Any]) -> str:
+    return json.dumps([task, settings], sort_keys=True)
 
 
 def _digest(content: Any) -> str:

@@ -30,7 +30,7 @@ def run_plan(plan: Plan, machines: Machines, options: list[str]) -> dict[str, st
     log.info("%s", work_left(plan))
     sized = commands and machines.scheduler is None
     costs = run_costs(plan, machines.device == "cuda", machines.threads) if sized else {}
-    workers = machines.count_workers(costs, len(commands))
+    workers = machines.count_workers(costs, len(plan.unfinished))
     check_disk(plan, costs, workers)
     place = Place(plan.out, Path.cwd(), machines.threads, machines.gpus)
     segmenters = {command.name: command.after for command in commands}
