@@ -108,7 +108,7 @@ def test_a_job_that_ends_is_replaced_and_none_is_left(tmp_path, monkeypatch):
         dask.config.set({"distributed.deploy.lost-worker-timeout": "100ms"}),
         slurm_pool(ON_LOOPBACK, 1, tmp_path) as pool,
     ):
-        ended = dispatch(commands, pool, Place(tmp_path, tmp_path, 1))
+        ended = dispatch(commands, pool, Place(tmp_path, tmp_path, 1), objection=lambda: None)
         assert next(ended) == ("good", None)
         psutil.Process(int(jobs.read_text())).kill()
         ((name, failure),) = ended
