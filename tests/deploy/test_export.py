@@ -33,11 +33,11 @@ def untrained(method="tstm", recipe="quick", settings=None):
     segmenter = None
     if chosen.needs.segmenter:
         segmenter = build_segmenter(chosen.segmenter.student, chosen.window, SIZE).eval()
-        sample = torch.tensor(windows(chosen.window)[:2]).movedim(-1, 2).float()
+        sample = torch.tensor(windows(chosen.window)).movedim(-1, 2).float()
         with torch.no_grad():
             segmenter.head.bias.zero_()
             segmenter.head.weight /= segmenter(sample).std()
-            segmenter.head.bias -= segmenter(sample).mean()
+            segmenter.head.bias -= clear_threshold(segmenter(sample))
     facts = EnvFacts(LOW.tolist(), HIGH.tolist(), 2, 10, True)
     clip = tstm.Clip(FRAMES, FRAMES[..., 0] > 127)
     policy = build_learner(chosen, facts, segmenter, DeadLeaves(), clips=[clip])[0].policy
@@ -46,6 +46,14 @@ def untrained(method="tstm", recipe="quick", settings=None):
         if weight.dim() > 1:
             weight.data.normal_(0, (1.5 / weight[0].numel()) ** 0.5, generator=random)
     return Trained("toy", chosen, facts, policy.eval().requires_grad_(False))
+
+
+def clear_threshold(logits):
+    """A value near the mean and far from every logit, so that no processor's rounding flips one."""
+    near = logits[(logits - logits.mean()).abs() < 0.5].sort().values
+    widest = near.diff().argmax()
+    assert near[widest + 1] - near[widest] > 1e-4
+    return near[widest : widest + 2].mean()
 
 
 def windows(length, count=6):
