@@ -170,6 +170,28 @@ def test_losses_and_gradients_of_one_update(monkeypatch, name):
     assert found.item() == pytest.approx(log_alpha.grad.item(), rel=1e-3)
 
 
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_prediction_adds_the_errors_of_the_later_features_and_the_reward(monkeypatch, n_step):
+    bench = Bench(monkeypatch, settings={"sac.prediction_weight": 10, "sac.n_step": n_step})
+    bench.replay.fields["reward"][:11] = np.linspace(1, 3, 11)
+    metrics, batch, nets = bench.update(), bench.batch, bench.networks["critic"]
+    views = torch.cat([bench.views(batch.rows), bench.views(batch.rows, True)])
+    later, actions = bench.views(batch.next_rows), batch.actions.repeat(2, 1, 1)
+
+    with torch.no_grad():
+        next_action, log_prob, _ = act(nets, later)
+        wanted = nets["target_projection"](nets["target_trunk"](later))
+        value = torch.minimum(*both_q(nets, wanted, next_action, "target_")) - 0.1 * log_prob
+        y = (batch.reward + batch.discount * value).repeat(2)
+        features = nets["critic_projection"](nets["trunk"](views))
+        q_loss = sum(((q - y) ** 2).mean() for q in both_q(nets, features, actions[:, 0]))
+        predicted = nets["projector"][1](torch.cat([features, actions.flatten(1)], 1))
+    feature_error = ((predicted[:, :-1] - wanted.repeat(2, 1)) ** 2).mean()
+    reward_error = ((predicted[:, -1] - batch.reward.repeat(2) / n_step) ** 2).mean()
+    expected = q_loss + 10 * (feature_error + reward_error)
+    assert metrics["q_loss"] == pytest.approx(expected.item(), rel=1e-3)
+
+
 def differing(first, second):
     return {
         name
