@@ -128,6 +128,15 @@ def both_q(networks, features, action, prefix=""):
     return [networks[prefix + q](torch.cat([features, action], 1))[:, 0] for q in ("q1", "q2")]
 
 
+@torch.no_grad()
+def target_of(networks, views, alpha):
+    """The target critic's features of `views`, and their soft value."""
+    action, log_prob, _ = act(networks, views)
+    features = networks["target_projection"](networks["target_trunk"](views))
+    value = torch.minimum(*both_q(networks, features, action, "target_")) - alpha * log_prob
+    return features, value
+
+
 @pytest.mark.parametrize("name", ["paper", "code"])
 def test_losses_and_gradients_of_one_update(monkeypatch, name):
     bench = Bench(monkeypatch, name)
@@ -137,11 +146,8 @@ def test_losses_and_gradients_of_one_update(monkeypatch, name):
     action, reward = (torch.tensor(bench.rows[field][rows + 1]) for field in ("action", "reward"))
 
     nets = bench.networks["critic"]
-    with torch.no_grad():
-        next_action, log_prob, _ = act(nets, later)
-        features = nets["target_projection"](nets["target_trunk"](later))
-        value = torch.minimum(*both_q(nets, features, next_action, "target_")) - alpha * log_prob
-        y = reward + 0.99 * value
+    _, value = target_of(nets, later, alpha)
+    y = reward + 0.99 * value
     features = nets["critic_projection"](nets["trunk"](torch.cat([clean, augmented])))
     values = both_q(nets, features, action.repeat(2, 1))
     q_loss = sum(((q - y.repeat(2)) ** 2).mean() for q in values)
@@ -178,11 +184,9 @@ def test_prediction_adds_the_errors_of_the_later_features_and_the_reward(monkeyp
     views = torch.cat([bench.views(batch.rows), bench.views(batch.rows, True)])
     later, actions = bench.views(batch.next_rows), batch.actions.repeat(2, 1, 1)
 
+    wanted, value = target_of(nets, later, alpha=0.1)
+    y = (batch.reward + batch.discount * value).repeat(2)
     with torch.no_grad():
-        next_action, log_prob, _ = act(nets, later)
-        wanted = nets["target_projection"](nets["target_trunk"](later))
-        value = torch.minimum(*both_q(nets, wanted, next_action, "target_")) - 0.1 * log_prob
-        y = (batch.reward + batch.discount * value).repeat(2)
         features = nets["critic_projection"](nets["trunk"](views))
         q_loss = sum(((q - y) ** 2).mean() for q in both_q(nets, features, actions[:, 0]))
         predicted = nets["projector"][1](torch.cat([features, actions.flatten(1)], 1))
