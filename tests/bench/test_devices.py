@@ -6,9 +6,11 @@ from functools import cache
 import numpy as np
 import pytest
 import torch
+from tiny_methods import tiny
 
 from tstm.bench.twins import Subject
 from tstm.envs.tasks import find_task
+from tstm.methods.table import METHODS
 from tstm.rl import replay as replay_module
 from tstm.rl.accelerate import accelerated_update
 from tstm.rl.pairs import plain_views
@@ -26,9 +28,12 @@ def prepared(recipe, *switches):
 
 
 @pytest.mark.parametrize("recipe", ["code", "paper", "quick"])
-def test_an_update_never_reads_a_value_back_from_the_device(recipe):
+@pytest.mark.parametrize("method", [name for name in METHODS if "ppo" not in name])
+def test_an_off_policy_update_never_reads_a_value_back_from_the_device(method, recipe):
     """A tensor on `meta` has no values, so any read, and any mix with a host tensor, raises."""
-    subject, rows = prepared(recipe)
+    settings = tiny(method, recipe) | {"method": method}
+    subject = Subject.of(find_task("toy:ToyClutter-v0"), recipe, settings)
+    rows = subject.experience(subject.learner()[0].policy, 12)
     learner, setup = copy.deepcopy(subject).learner(torch.device("meta"))
     replay = subject.replay(setup, rows)
     for field in replay.fields.keys() & PICTURES:  # batches must come from the device's own copy
