@@ -1,4 +1,7 @@
-"""Every test computes on one thread, and sees no benchmark data but what it makes itself."""
+"""Every test computes on one thread, and sees no benchmark data but what it makes itself.
+
+`--cuda` runs the tests in `cuda/` alone. The others compare runs bit for bit, so they see no GPU.
+"""
 
 import os
 import shutil
@@ -11,6 +14,25 @@ os.environ |= {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS":
 os.environ["PYTHONPATH"] = os.pathsep.join(
     filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 )
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cuda", action="store_true", help="run the tests that need a GPU")
+
+
+def pytest_configure(config):
+    if not config.getoption("cuda"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        return
+    import torch
+
+    if not torch.cuda.device_count():
+        raise pytest.UsageError("--cuda needs an NVIDIA GPU, and torch sees none.")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if collection_path.match("test_*.py"):
+        return (collection_path.parent.name == "cuda") != config.getoption("cuda") or None
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -58,7 +58,7 @@ class Rig(NamedTuple):
     replay: Replay
 
 
-def rig(method, changes=None, recipe="paper"):
+def rig(method, changes=None, recipe="paper", device="cpu"):
     """A new learner, and 25 steps of its own exploring. A segmenter is untrained."""
     settings = resolve_recipe(toy.TASK, recipe, tiny(method, recipe, changes) | {"method": method})
     needs, images = settings.needs, DeadLeaves()
@@ -75,7 +75,7 @@ def rig(method, changes=None, recipe="paper"):
         behaviour = random_behaviour(2, 1, 0)
         clips = record_clips(env, behaviour, 0, episodes=2, steps=3, window=1, with_masks=True)
     facts = EnvFacts([-1, -1], [1, 1], 1, toy.STEPS, True)
-    learner, setup = build_learner(settings, facts, segmenter, images, clips=clips)
+    learner, setup = build_learner(settings, facts, segmenter, images, torch.device(device), clips)
     layout = row_layout(setup.perception, 2, needs.second_view)
     stack = setup.perception.stack if settings.view.once else settings.window
     replay = Replay(layout, 100, stack, setup.device)
