@@ -17,11 +17,8 @@ from tiny_methods import tiny
 import tstm
 from tstm.cli.main import main
 from tstm.core.metrics import read_metrics
+from tstm.core.runs import RunFolder
 from tstm.methods.table import METHODS
-
-
-def summary(run, stage):
-    return json.loads((run / stage / "done.json").read_text())
 
 
 @pytest.mark.parametrize("recipe", ["code", "quick"])
@@ -31,7 +28,8 @@ def test_every_method_trains_on_the_gpu_unasked(method, recipe, tmp_path):
     run = tstm.train(
         toy.TASK, method=method, recipe=recipe, settings=settings, out=tmp_path, threads=2
     )
-    assert summary(run.path, "rl")["device"] == "cuda" and summary(run.path, "rl")["updates"] >= 3
+    rl = RunFolder(run.path).stage_summary("rl")
+    assert rl["device"] == "cuda" and rl["updates"] >= 3
     assert 0 <= run.scores["scenes"]["train"]["mean"] <= toy.STEPS
 
 
@@ -61,7 +59,7 @@ def test_every_source_of_labels(route, tmp_path):
     labels = {"labels": route if route in ("motion", "flow") else tmp_path / "set"}
     settings = tiny("tstm", "smoke", labels | {"self_label.enabled": route == "self"})
     run = tstm.train_segmenter(toy.TASK, recipe="smoke", settings=settings, out=tmp_path / "run")
-    student = summary(run.path, "student")
+    student = RunFolder(run.path).stage_summary("student")
     assert student["device"] == "cuda" and np.isfinite(student["validation"]["loss"])
 
 
@@ -89,7 +87,7 @@ def test_a_sweeps_workers_share_the_gpu(tmp_path):
     words = ["sweep", tmp_path / "toy.toml", "--out", tmp_path / "out", "--workers", 2]
     assert main([str(word) for word in words]) == 0
     runs = (tmp_path / "out").glob("*/tstm/seed*")
-    assert [summary(run, "rl")["device"] for run in runs] == ["cuda", "cuda"]
+    assert [RunFolder(run).stage_summary("rl")["device"] for run in runs] == ["cuda", "cuda"]
 
 
 def test_a_full_gpu_is_explained(tmp_path, capsys):

@@ -28,7 +28,7 @@ def same_arithmetic(monkeypatch):
 
     for name in ("normal", "uniform", "integers"):
         monkeypatch.setattr(Randomness, name, on_the_host(getattr(Randomness, name)))
-    monkeypatch.setenv("TSTM_NATIVE", "0")  # the CPU's kernel for the swap draws in another order
+    monkeypatch.setenv("TSTM_NATIVE", "0")  # PyTorch's operators on both sides
 
 
 def learn(method, recipe, device, changes=None, updates=2):
@@ -67,7 +67,7 @@ def test_compiled_updates_are_the_plain_ones(method, recipe, switch):
 @pytest.mark.parametrize("recipe", ["code", "quick"])
 @pytest.mark.parametrize("method", METHODS)
 def test_autocast_moves_the_weights_about_as_far(method, recipe):
-    """Not the same way: the logits of an untrained segmenter lie closer than bfloat16 resolves."""
+    """The direction is not compared: with an untrained segmenter, bfloat16 changes it a lot."""
     (_, rough), (_, exact) = (
         learn(method, recipe, "cuda", {"sac.autocast": on}) for on in (True, False)
     )
