@@ -78,6 +78,7 @@ def exported(trained, folder, **options):
         ("tstm", "quick", {"view.centred": False, "view.stack": 1}),
         ("tstm", "quick", {"view.glimpse.colour": False, "window": 1}),
         ("tstm", "quick", {"view.glimpse.follow": False}),
+        ("tstm", "quick", {"view.glimpse.outline": True}),
     ],
     ids=str,
 )

@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from tstm.rl.views import CENTRE_UNIT, Glimpse, GlimpseSettings, fitting_span
+from tstm.rl.views import (
+    CENTRE_UNIT,
+    MASS_UNIT,
+    OUTLINE_SOFTNESS,
+    Glimpse,
+    GlimpseSettings,
+    fitting_span,
+)
 
 SIZE, SIDE, SPAN = 32, 4, 20
 
@@ -42,6 +49,42 @@ def test_a_glimpse_samples_the_masked_frame_around_its_centre(top, left, follow)
     centre = np.array([top + 2.5, left + 1.5]) if follow else middle
     expected = [*plain_samples(frame * mask / 128, centre), *(centre - middle) / CENTRE_UNIT]
     assert glimpse(frame, mask, follow=follow).tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def plain_outline(mask, centre):
+    """Along the rows of samples. A row's reach is a soft maximum over its band of the mask."""
+    spacing, softness = SPAN / SIDE, OUTLINE_SOFTNESS * SPAN
+    variance = (spacing / 2) ** 2
+    rows, columns = np.nonzero(mask)
+    outline = []
+    for row in centre[0] + spacing * (np.arange(SIDE) - (SIDE - 1) / 2):
+        weights = np.exp(-((rows - row) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
+        mass = weights.sum()
+        for sign in (1, -1):
+            pull = (weights * np.exp(sign * (columns - centre[1]) / softness)).sum()
+            reach = softness * np.log((pull + 1e-3) / (mass + 1e-3))
+            outline.append(reach * mass / (mass + 1) / CENTRE_UNIT)
+        outline.append(mass / MASS_UNIT)
+    return outline
+
+
+@pytest.mark.parametrize("follow", [True, False])
+@pytest.mark.parametrize(("top", "left"), [(6, 20), (13, 14), (19, 9)])
+def test_an_outline_lies_between_the_samples_and_the_centre(top, left, follow):
+    frame, mask = scene(top, left)
+    centre = np.array([top + 2.5, left + 1.5]) if follow else np.full(2, (SIZE - 1) / 2)
+    *samples, row, column = glimpse(frame, mask, follow=follow).tolist()
+    outline = plain_outline(mask, centre) + plain_outline(mask.T, centre[::-1])
+    seen = glimpse(frame, mask, follow=follow, outline=True)
+    assert seen.tolist() == pytest.approx([*samples, *outline, row, column], abs=1e-3)
+
+
+@pytest.mark.parametrize("fill", [0, 1])
+def test_an_empty_or_a_full_mask_has_a_small_outline(fill):
+    frame, mask = scene(10, 10)
+    outline = glimpse(frame, np.full_like(mask, fill), outline=True)[3 * SIDE**2 : -2]
+    assert len(outline) == 6 * SIDE
+    assert outline.abs().max() <= fill * SIZE / MASS_UNIT + 1e-3
 
 
 def test_without_colour_a_glimpse_ignores_a_tint():

@@ -14,6 +14,10 @@ CENTRE_UNIT = 10.0
 """Pixels in one unit of a glimpse's centre coordinates."""
 THICKNESS = 2.5
 """Pixels over which `focus` judges how thick the mask is."""
+OUTLINE_SOFTNESS = 0.044
+"""Of the span: the distance over which a pixel's say in an outline's end grows e-fold."""
+MASS_UNIT = 8.0
+"""Pixels in one unit of an outline's amounts of mask."""
 
 
 class GlimpseSettings(Settings):
@@ -31,6 +35,9 @@ class GlimpseSettings(Settings):
     limbs and stray specks move less."""
     colour: bool = True
     """Off: one channel of shading, relative to the agent's mean brightness."""
+    outline: bool = False
+    """Add where the mask starts and ends, and how much of it there is, along each row and column
+    of samples."""
 
 
 class ViewSettings(Settings):
@@ -91,7 +98,9 @@ class Glimpse(nn.Module):
         super().__init__()
         self.span, self.colour = settings.span or float(size), settings.colour
         self.sigma = max(settings.blur * self.span / settings.side, 0.5)
-        self.shape: tuple[int, ...] = ((3 if self.colour else 1) * settings.side**2 + 2,)
+        self.samples = (3 if self.colour else 1) * settings.side**2
+        self.outline = settings.outline
+        self.shape: tuple[int, ...] = (self.samples + 6 * settings.side * self.outline + 2,)
         offsets = ((torch.arange(settings.side) + 0.5) / settings.side - 0.5) * self.span
         self.register_buffer("pixels", torch.arange(size) - (size - 1) / 2, persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
@@ -112,12 +121,27 @@ class Glimpse(nn.Module):
         distance = centre[..., None, None] + self.offsets[:, None] - self.pixels
         weights = _gaussian(distance, self.sigma)
         samples = weights[:, :, :1] @ masked @ weights[:, :, 1:].transpose(-1, -2)
-        return torch.cat([samples.flatten(2), centre / CENTRE_UNIT], 2)
+        outline = [self._outline(masks, centre, distance)] if self.outline else []
+        return torch.cat([samples.flatten(2), *outline, centre / CENTRE_UNIT], 2)
 
     def picture(self, view: Tensor) -> Tensor:
         """One view as RGB [3, side, side] in 0..255, for people to look at."""
         side = len(self.offsets)
-        return (128 * view[:-2].view(-1, side, side)).expand(3, side, side).clamp(0, 255)
+        planes = view[: self.samples].view(-1, side, side)
+        return (128 * planes).expand(3, side, side).clamp(0, 255)
+
+    def _outline(self, masks: Tensor, centre: Tensor, distance: Tensor) -> Tensor:
+        """For each row of samples, then each column: the mask's soft reach either way from the
+        centre, and its amount. Unlike a sample, a reach moves in proportion to a limb."""
+        bands = _gaussian(distance, max(self.span / len(self.offsets) / 2, 0.5))
+        profiles = bands @ torch.stack([masks, masks.transpose(2, 3)], 2)
+        softness = OUTLINE_SOFTNESS * self.span
+        along = self.pixels - torch.stack([centre[..., 1], centre[..., 0]], 2)[..., None]
+        along = (along / softness).clamp(-14, 14)
+        mass = profiles.sum(4, keepdim=True)
+        pulls = profiles @ torch.stack([along, -along], 4).exp()
+        reach = softness * ((pulls + 1e-3) / (mass + 1e-3)).log() * mass / (mass + 1)
+        return torch.cat([reach / CENTRE_UNIT, mass / MASS_UNIT], 4).flatten(2)
 
     def _centre(self, masks: Tensor) -> Tensor:
         """(row, column) of the mask's centroid, taken again without the specks far from it."""
