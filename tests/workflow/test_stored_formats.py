@@ -14,7 +14,10 @@ import pytest
 import toy
 
 import tstm
+from tstm.core.runs import RunFolder
 from tstm.labels.table import load_clips
+from tstm.report.manifest import read_manifest
+from tstm.workflow.recipe import validate
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
@@ -64,6 +67,23 @@ def test_it_is_reported_on(run, tmp_path):
     tstm.write_report(run, tmp_path / "report")
     (row,) = csv.DictReader((tmp_path / "report/runs.csv").read_text("utf-8-sig").splitlines())
     assert float(row["return"]) == pytest.approx(stored_score()["mean"])
+
+
+def test_its_settings_are_read_as_a_run_of_today_stores_them():
+    """If this fails, a new setting is missing from `LATER_SETTINGS`, or a default has changed."""
+    for path in STORED.rglob("run.json"):
+        today = validate(json.loads(path.read_text())["settings"]).stored()
+        assert RunFolder(path.parent).record()["settings"] == today
+    for entry in read_manifest(STORED / "sweep").values():
+        assert entry.settings == validate(entry.settings).stored()
+
+
+def test_it_shares_a_row_with_a_seed_of_today(run, tmp_path):
+    new = shutil.copytree(run, tmp_path / "new")
+    record = json.loads((new / "run.json").read_text())
+    record["settings"] = validate(record["settings"] | {"seed": 1}).stored()
+    (new / "run.json").write_text(json.dumps(record))
+    assert "(n=2)" in tstm.write_report([run, new], tmp_path / "report").summary
 
 
 def test_its_sweep_is_reported_on(tmp_path):

@@ -12,6 +12,7 @@ import filelock
 
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json, write_json
+from tstm.core.later_settings import with_later_settings
 
 FORMAT = 1
 EVALUATION_FORMAT = 1
@@ -39,7 +40,7 @@ class RunFolder:
         check_format(self.record_file, record.get("format"), FORMAT)
         if not (isinstance(record.get("task"), str) and isinstance(record.get("settings"), dict)):
             raise damaged(self.record_file, "it lacks the task or the settings")
-        return record
+        return record | {"settings": with_later_settings(record["settings"])}
 
     def create(self, record: dict[str, Any]) -> None:
         write_json(self.record_file, {"format": FORMAT, **record, "versions": versions()})

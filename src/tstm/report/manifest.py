@@ -1,11 +1,12 @@
 """`sweep.json`: the runs that a folder is meant to hold, so that a report misses none."""
 
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import AfterValidator, BaseModel, ValidationError
 
 from tstm.core.files import check_format, damaged, read_json, write_json
+from tstm.core.later_settings import with_later_settings
 
 FORMAT = 1
 NAME = "sweep.json"
@@ -18,7 +19,7 @@ class Entry(BaseModel):
     variant: str
     scenes: list[str]
     """Those in which a finished run has been evaluated."""
-    settings: dict[str, Any]
+    settings: Annotated[dict[str, Any], AfterValidator(with_later_settings)]
     overrides: list[str] | None = None
     """The settings that the sweep gave, rather than the recipe."""
     failure: str | None = None

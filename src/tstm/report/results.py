@@ -11,6 +11,7 @@ from typing import Any
 
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json
+from tstm.core.later_settings import with_later_settings
 from tstm.core.metrics import LINES
 from tstm.core.runs import EVALUATION_FORMAT, RunFolder, flatten
 from tstm.report import manifest
@@ -147,7 +148,8 @@ def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> 
     result.variant = entry.variant if entry else ""
     if origin := record.get("segmenter_origin"):
         own = settings | {"task": result.task}
-        for name, value in flatten(origin["settings"] | {"task": origin["task"]}).items():
+        theirs = with_later_settings(origin["settings"]) | {"task": origin["task"]}
+        for name, value in flatten(theirs).items():
             if name != "seed" and value != own.get(name):
                 settings[f"reused.{name}"] = value
     return result
