@@ -22,15 +22,13 @@ from tstm.media.leaves import DeadLeaves
 from tstm.methods.ppo import Ppo
 from tstm.methods.sac import Sac
 from tstm.rl.learner import Setup
-from tstm.rl.networks import NetworkSettings, projection
+from tstm.rl.networks import projection
 from tstm.rl.policy import Perception
-from tstm.rl.ppo import PpoSettings
 from tstm.rl.replay import Replay
-from tstm.rl.settings import SacSettings
+from tstm.rl.settings import NetworkSettings, PpoSettings, SacSettings, ViewSettings
 from tstm.rl.trunk import Trunk
-from tstm.rl.views import ViewSettings
 from tstm.tensors.randomness import Randomness, seeded_weights
-from tstm.tensors.swap import SwapSettings
+from tstm.tensors.settings import SwapSettings
 
 STATE, WIDTH, WARM_UP, EPISODES = 3, 64, 200, 20
 STEPS = {"sac": 4000, "ppo": 30_720}

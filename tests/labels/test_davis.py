@@ -3,7 +3,8 @@ import pytest
 from footage import cut, disc, save_image, save_sequence
 
 from tstm.core.errors import UserError
-from tstm.labels.davis import DavisSettings, describe, load
+from tstm.labels.davis import describe, load
+from tstm.labels.settings import DavisSettings
 
 AREA = int(disc(0, 64, 48).sum())
 

@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 from tiny_methods import Flat, rig, spy, weights, with_images
 
-from tstm.methods.madi import MadiSettings, Masker
-from tstm.methods.sgqn import Decoder, SgqnSettings, guided_gradient, salient
+from tstm.methods.madi import Masker
+from tstm.methods.settings import MadiSettings, SgqnSettings
+from tstm.methods.sgqn import Decoder, guided_gradient, salient
 from tstm.methods.simgrl import FramewiseTrunk, moving_overlay
-from tstm.rl.networks import NetworkSettings
+from tstm.rl.settings import NetworkSettings
 from tstm.tensors.randomness import Randomness
 
 OVERLAID = ["soda", "svea", "sgqn", "madi", "simgrl"]

@@ -12,8 +12,8 @@ from tiny import OnePicture
 from torch import nn
 
 from tstm.envs.tasks import find_task
+from tstm.methods.invariance import POLICY_KL, invariance_loss
 from tstm.rl.collect import Collector, row_layout
-from tstm.rl.invariance import POLICY_KL, invariance_loss
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian
 from tstm.segment.store import build_segmenter

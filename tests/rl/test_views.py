@@ -4,14 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from tstm.rl.views import (
-    CENTRE_UNIT,
-    MASS_UNIT,
-    OUTLINE_SOFTNESS,
-    Glimpse,
-    GlimpseSettings,
-    fitting_span,
-)
+from tstm.rl.settings import GlimpseSettings
+from tstm.rl.views import CENTRE_UNIT, MASS_UNIT, OUTLINE_SOFTNESS, Glimpse, fitting_span
 
 SIZE, SIDE, SPAN = 32, 4, 20
 

@@ -11,7 +11,8 @@ from tiny import OnePicture
 from tstm.media.leaves import DeadLeaves
 from tstm.tensors.augment import overlay, shift
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.swap import SwapSettings, swap
+from tstm.tensors.settings import SwapSettings
+from tstm.tensors.swap import swap
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (12, 12, 3))
 

@@ -16,7 +16,8 @@ from tstm.tensors.native import library as kernels
 from tstm.tensors.native.adam import Adam
 from tstm.tensors.native.dense import Dense
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.swap import SwapSettings, swap
+from tstm.tensors.settings import SwapSettings
+from tstm.tensors.swap import swap
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="no gcc")
 

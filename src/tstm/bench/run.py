@@ -11,11 +11,11 @@ from tstm.bench.twins import Subject
 from tstm.core import resources
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose
+from tstm.core.resources import count_threads
 from tstm.envs.tasks import find_task
 from tstm.methods.table import METHODS
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 from tstm.tensors.native.library import library
-from tstm.workflow.job import count_threads
 
 FORMAT = 1
 STEPS = 40
@@ -27,7 +27,7 @@ def benchmark(options: Options) -> dict[str, Any]:
     parts = {choose(part, PARTS, "part") for part in options.parts}
     methods = [choose(name, METHODS, "method") for name in options.methods or METHODS]
     task, repeats = find_task(options.task), options.repeats
-    device, threads = pick_device(options.device), count_threads(options.threads)
+    device, threads = pick_device(options.device, True), count_threads(options.threads)
     _check_memory(options, parts, device)
     found: dict[str, Any] = {}
     with cpu_threads(threads):

@@ -20,8 +20,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from tstm.core.resources import count_threads
     from tstm.tensors.device import cpu_threads
-    from tstm.workflow.job import count_threads
     from tstm.workflow.mask_video import mask_video
     from tstm.workflow.policies import load_segmenter
 

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import psutil
 
+from tstm.core.errors import UserError
+
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
 
@@ -71,3 +73,9 @@ def _numbers(path: Path) -> list[int]:
         return [int(word) for word in path.read_text().split()]
     except (OSError, ValueError):  # no such file, or "max"
         return []
+
+
+def count_threads(threads: int | None) -> int:
+    if threads is not None and not 1 <= threads <= 1024:
+        raise UserError(f"--threads must be from 1 to 1024, not {threads}.")
+    return threads or min(usable_cores(), 16)

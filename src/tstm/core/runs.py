@@ -2,17 +2,15 @@
 
 import difflib
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-import filelock
-
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json, write_json
 from tstm.core.later_settings import with_later_settings
+from tstm.core.locks import locked
 
 FORMAT = 1
 EVALUATION_FORMAT = 1
@@ -52,19 +50,10 @@ class RunFolder:
         if self.path.is_file() or any(not p.name.startswith(".") for p in self.path.iterdir()):
             raise UserError(f"{self.path} exists and is not a tstm run. Choose another --out.")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The operating system drops the lock when its process ends, however that happens."""
+    def locked(self) -> AbstractContextManager[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(self.path / LOCK)
-        try:
-            lock.acquire(timeout=2)
-        except filelock.Timeout:
-            raise UserError(f"{BUSY} {self.path}. Wait for it, or choose another --out.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+        busy = f"{BUSY} {self.path}. Wait for it, or choose another --out."
+        return locked(self.path / LOCK, busy)
 
     def stage_summary(self, stage: str) -> dict[str, Any] | None:
         """What a finished stage reported; None if it has not finished."""

@@ -9,33 +9,14 @@ from numpy.typing import NDArray
 
 from tstm.core.types import Frames, Masks
 from tstm.envs.gl import ensure_gl, open_context, renderer_name
+from tstm.envs.parts import Parts, agent_parts
 from tstm.envs.sieve import Sieve
 
-_GEOM, _SITE = int(mujoco.mjtObj.mjOBJ_GEOM), int(mujoco.mjtObj.mjOBJ_SITE)
-_DEFORMABLE = (mujoco.mjtObj.mjOBJ_TENDON, mujoco.mjtObj.mjOBJ_SKIN, mujoco.mjtObj.mjOBJ_FLEX)
 _ID_COLOURS = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
 _EFFECTS = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
 _ALL = int(mujoco.mjtCatBit.mjCAT_ALL)
 _sieve_is_exact: dict[int, bool] = {}
 """By frame size, once a camera of this process has tried it."""
-
-Parts = set[tuple[int, int]]
-"""Objects of a model as (type, id): ids alone repeat from type to type."""
-
-
-def agent_parts(model: mujoco.MjModel) -> Parts:
-    """What a mask keeps: all that is not on the world body, and any goal or target that is."""
-
-    def is_goal(name: str) -> bool:
-        return "target" in name.lower() or "goal" in name.lower()
-
-    geoms = (model.geom(i) for i in range(model.ngeom))
-    sites = (model.site(i) for i in range(model.nsite))
-    parts = {(_GEOM, geom.id) for geom in geoms if geom.bodyid[0] or is_goal(geom.name)}
-    parts |= {(_SITE, site.id) for site in sites if site.bodyid[0] or is_goal(site.name)}
-    for kind, count in zip(_DEFORMABLE, (model.ntendon, model.nskin, model.nflex), strict=True):
-        parts |= {(int(kind), i) for i in range(count)}
-    return parts
 
 
 def fixed_view(camera: int) -> mujoco.MjvCamera:
@@ -50,6 +31,7 @@ class Camera:
     The context is current only while it draws, so other cameras and other renderers in the
     process are left undisturbed. `cheap` drops shadows and reflections and coarsens shapes.
     `sift` spares a software renderer the triangles that colour no pixel; see `Sieve`.
+    `parts` are what a mask keeps, if not the benchmarks' `agent_parts`.
     """
 
     def __init__(
@@ -62,9 +44,10 @@ class Camera:
         *,
         cheap: bool = False,
         sift: bool = False,
+        parts: Parts | None = None,
     ) -> None:
         self._model, self._data, self._view = model, data, view
-        self._parts = agent_parts(model)
+        self._parts = agent_parts(model) if parts is None else parts
         self._option = mujoco.MjvOption()
         self._option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
         self._scene = mujoco.MjvScene(model, 1000 + 2 * (model.ngeom + model.nsite))

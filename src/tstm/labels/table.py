@@ -3,52 +3,14 @@
 from pathlib import Path
 
 import torch
-from pydantic import Field, field_validator
 
-from tstm.core.errors import UserError, canonical, choose
-from tstm.core.settings import Settings
 from tstm.core.types import Clip, Window
 from tstm.labels import flow, motion
-from tstm.labels.davis import DavisSettings
-from tstm.labels.flow import FlowSettings
-from tstm.labels.motion import MotionSettings
+from tstm.labels.settings import LabelSettings
 from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
 
 FROM_FRAMES = {"motion": motion.label, "flow": flow.label}
 """Sources that label recorded frames. Each has a branch of `LabelSettings` under its name."""
-SOURCES = ("simulator", *FROM_FRAMES)
-
-
-class LabelSettings(Settings):
-    source: str = "simulator"
-    """simulator, motion, flow, or a folder in DAVIS layout. Also --labels. If it is not given and
-    the environment has no masks: motion."""
-    episodes: int = Field(50, ge=1, le=100_000)
-    """Episodes of random actions to label."""
-    episode_steps: int | None = Field(None, ge=1)
-    """Agent steps to take of each; none: all."""
-    hold: int = Field(1, ge=1, le=1000)
-    """Agent steps for which each random action is held."""
-    motion: MotionSettings = MotionSettings()
-    flow: FlowSettings = FlowSettings()
-    davis: DavisSettings = DavisSettings()
-
-    @field_validator("source")
-    @classmethod
-    def _name_or_folder(cls, source: str) -> str:
-        if canonical(source) in SOURCES:
-            return canonical(source)
-        if Path(source).expanduser().exists() or "/" in source:
-            return str(Path(source).expanduser().resolve())
-        try:
-            return choose(source, SOURCES, "label source")
-        except UserError as error:
-            raise UserError(f"{error} Or give a folder in DAVIS layout.") from None
-
-    @property
-    def folder(self) -> Path | None:
-        """The user's mask data set, if that is the source."""
-        return None if self.source in SOURCES else Path(self.source)
 
 
 def with_labels(clips: list[Clip], settings: LabelSettings) -> list[Clip]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
-from tstm.rl.learner import Learner, Needs
+from tstm.rl.learner import Learner
 from tstm.rl.policy import PixelPolicy
 
 
@@ -37,12 +37,6 @@ def load_custom(name: str) -> type[Learner]:
         except TypeError:
             raise UserError(f"The method '{name}' must have {form}.") from None
     return method
-
-
-def checked_needs(name: str, needs: object) -> Needs:
-    if not isinstance(needs, Needs):
-        raise UserError(f"The needs of '{name}' must return a kit.Needs, not {needs!r}.")
-    return needs
 
 
 def check_learner(name: str, learner: Learner) -> None:

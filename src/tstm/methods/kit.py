@@ -2,11 +2,13 @@
 
 from tstm.core.settings import Settings
 from tstm.rl.baseline import FilteredActor, batch_views
-from tstm.rl.learner import Learner, Metrics, Needs, Setup
+from tstm.rl.learner import Learner, Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.policy import Actor, PixelPolicy
-from tstm.rl.ppo import PpoCore, PpoSettings
+from tstm.rl.ppo import PpoCore
 from tstm.rl.replay import Batch, Replay
 from tstm.rl.sac import SacCore
+from tstm.rl.settings import PpoSettings
 from tstm.rl.trunk import Trunk
 from tstm.tensors.augment import overlay, shift
 

@@ -4,28 +4,18 @@ from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
 from tstm.core.settings import Settings
+from tstm.methods.settings import MadiSettings
 from tstm.rl.baseline import FilteredActor, share_of, shifted_views
-from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.networks import prepare
 from tstm.rl.policy import PixelPolicy
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
 from tstm.tensors.augment import overlay
-
-
-class MadiSettings(Settings):
-    channels: int = Field(32, ge=1, le=1024)
-    """Width of the masker."""
-    stride: int = Field(1, ge=1, le=8)
-    """The masker works on squares of this side, and still gives each pixel its own value."""
-    lr: float = Field(1e-3, gt=0, le=1)
-    """The masker's learning rate."""
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that the critic also sees under an overlay."""
 
 
 class Masker(nn.Module):

@@ -3,20 +3,12 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 
-from tstm.methods.madi import Madi, MadiSettings
-from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.methods.madi import Madi
+from tstm.methods.settings import MadiGtSettings, MadiSettings
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.segment.windows import WindowSet
-
-
-class MadiGtSettings(MadiSettings):
-    gt_batch: int = Field(1, ge=1, le=16_384)
-    """Labelled frames in an update."""
-    gt_steps: int | None = Field(None, ge=0)
-    """Updates that use them, from the first on; none: as many as there are labelled frames."""
-    gt_weight: float = Field(1.0, ge=0, le=1000)
-    """Weight of their cross-entropy."""
 
 
 class MadiGt(Madi):

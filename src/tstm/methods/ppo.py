@@ -1,8 +1,10 @@
 """PPO from pixels (Schulman et al. 2017), with no augmentation."""
 
-from tstm.rl.learner import Metrics, Needs, Setup
-from tstm.rl.ppo import PpoCore, PpoSettings
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
+from tstm.rl.ppo import PpoCore
 from tstm.rl.replay import Replay
+from tstm.rl.settings import PpoSettings
 from tstm.rl.trunk import Trunk
 
 

@@ -2,7 +2,8 @@
 
 from tstm.core import settings as base
 from tstm.rl.baseline import batch_views
-from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore
 from tstm.rl.trunk import Trunk

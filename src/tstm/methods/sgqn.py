@@ -5,32 +5,16 @@ import math
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
-from tstm.core.settings import Settings
+from tstm.methods.settings import SgqnSettings
 from tstm.rl.baseline import share_of, shifted_views
-from tstm.rl.learner import Metrics, Needs, Setup
-from tstm.rl.networks import Width
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
 from tstm.tensors.augment import overlay
 from tstm.tensors.native.library import unfused
-
-
-class SgqnSettings(Settings):
-    quantile: float = Field(0.95, ge=0, le=1)
-    """q: a frame's pixels at or above this quantile of the attribution are salient."""
-    consistency_weight: float = Field(0.5, ge=0, le=1000)
-    """Weight of the gap between Q on the frames and on their salient pixels."""
-    weight_decay: float = Field(1e-5, ge=0, le=1)
-    """In the critic's optimiser."""
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that gets an attribution, for both extra losses."""
-    decoder: tuple[Width, Width, Width] = (32, 128, 64)
-    """Channels of the decoder that predicts the salient pixels."""
-    lr: float = Field(3e-4, gt=0, le=1)
-    """Learning rate of that prediction."""
 
 
 def guided_gradient(output: Tensor, inputs: Tensor) -> Tensor:

@@ -1,14 +1,14 @@
 """SimGRL (Song et al. 2024): SVEA with an overlay that moves, and frames first encoded alone."""
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
 from tstm.core.errors import UserError
 from tstm.core.types import Images
-from tstm.methods.svea import Svea, SveaSettings
+from tstm.methods.settings import SimgrlSettings
+from tstm.methods.svea import Svea
 from tstm.rl.learner import Setup
-from tstm.rl.networks import NetworkSettings
+from tstm.rl.settings import NetworkSettings
 from tstm.rl.small_trunks import row_contrast, with_differences
 from tstm.rl.trunk import Trunk
 from tstm.tensors.augment import crop, draw_images
@@ -21,11 +21,6 @@ LAYERS: dict[str, tuple[Layers, Layers]] = {
     "compact": ([(16, 6, 3)], [(32, 3, 2), (32, 3, 1)]),
 }
 """For each `networks.trunk`: the layers that see one frame, then those that see all."""
-
-
-class SimgrlSettings(SveaSettings):
-    speed: int = Field(6, ge=0, le=32)
-    """l: the most that the overlay moves from frame to frame, in the picture's own pixels."""
 
 
 class FramewiseTrunk(Trunk):

@@ -4,31 +4,18 @@ import copy
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
-from tstm.core.settings import Settings
+from tstm.methods.settings import SodaSettings
 from tstm.rl.baseline import FilteredActor, batch_views
-from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.networks import build_trunk, prepare
 from tstm.rl.pairs import plain_views
 from tstm.rl.policy import PixelPolicy
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
 from tstm.tensors.augment import crop, overlay
-
-
-class SodaSettings(Settings):
-    margin: int = Field(8, ge=0, le=64)
-    """What a centre crop takes off each edge, in the picture's own pixels."""
-    batch: int = Field(256, ge=2, le=16_384)
-    """Observations in a step of the auxiliary loss."""
-    every: int = Field(2, ge=1)
-    """Updates between those steps."""
-    lr: float = Field(3e-4, gt=0, le=1)
-    """Their learning rate."""
-    tau: float = Field(0.005, gt=0, le=1)
-    """How far the target encoder then moves to the encoder."""
 
 
 class CentreCrop(nn.Module):

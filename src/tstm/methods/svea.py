@@ -3,21 +3,17 @@
 from typing import ClassVar
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from tstm.core.settings import Settings
+from tstm.methods.settings import SveaSettings
 from tstm.rl.baseline import share_of, shifted_views
-from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore
 from tstm.rl.trunk import Trunk
 from tstm.tensors.augment import overlay
-
-
-class SveaSettings(Settings):
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that the critic also sees under an overlay."""
 
 
 class Svea:

@@ -1,30 +1,28 @@
-"""The methods by name. A new one needs its file and one line here."""
+"""The methods by name. A new one, `my_method`, is the class MyMethod in my_method.py, with its
+settings and one line here."""
+
+import importlib
+from typing import TYPE_CHECKING
 
 from tstm.core.errors import choose
-from tstm.methods.custom import load_custom
-from tstm.methods.madi import Madi
-from tstm.methods.madi_gt import MadiGt
-from tstm.methods.ppo import Ppo
-from tstm.methods.sac import Sac
-from tstm.methods.sgqn import Sgqn
-from tstm.methods.simgrl import Simgrl
-from tstm.methods.soda import Soda
-from tstm.methods.svea import Svea
-from tstm.methods.tstm import Tstm
-from tstm.methods.tstm_ppo import TstmPpo
-from tstm.rl.learner import Learner
+from tstm.core.settings import Settings
+from tstm.methods import settings
+from tstm.rl.settings import PpoSettings
 
-METHODS: dict[str, type[Learner]] = {
-    "tstm": Tstm,
-    "sac": Sac,
-    "soda": Soda,
-    "svea": Svea,
-    "sgqn": Sgqn,
-    "madi": Madi,
-    "madi_gt": MadiGt,
-    "simgrl": Simgrl,
-    "ppo": Ppo,
-    "tstm_ppo": TstmPpo,
+if TYPE_CHECKING:
+    from tstm.rl.learner import Learner
+
+METHODS: dict[str, type[Settings]] = {
+    "tstm": settings.TstmSettings,
+    "sac": Settings,
+    "soda": settings.SodaSettings,
+    "svea": settings.SveaSettings,
+    "sgqn": settings.SgqnSettings,
+    "madi": settings.MadiSettings,
+    "madi_gt": settings.MadiGtSettings,
+    "simgrl": settings.SimgrlSettings,
+    "ppo": PpoSettings,
+    "tstm_ppo": settings.TstmPpoSettings,
 }
 
 
@@ -33,5 +31,11 @@ def method_name(name: str) -> str:
     return name if ":" in name else choose(name, METHODS, "method")
 
 
-def find_method(name: str) -> type[Learner]:
-    return load_custom(name) if ":" in name else METHODS[method_name(name)]
+def find_method(name: str) -> type["Learner"]:
+    """This loads torch."""
+    if ":" in name:
+        from tstm.methods.custom import load_custom
+
+        return load_custom(name)
+    name = method_name(name)
+    return getattr(importlib.import_module(f"{__package__}.{name}"), name.title().replace("_", ""))

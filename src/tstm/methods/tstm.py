@@ -2,9 +2,11 @@
 
 import torch
 
+from tstm.methods.invariance import POLICY_KL, invariance_loss, projector
+from tstm.methods.settings import TstmSettings
 from tstm.rl.baseline import share_of
-from tstm.rl.invariance import POLICY_KL, TstmSettings, invariance_loss, projector
-from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.pairs import paired_views, plain_views
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore

@@ -4,17 +4,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tstm.methods.invariance import gaussian_kl, invariance_loss, projector
+from tstm.methods.settings import TstmPpoSettings
 from tstm.rl.baseline import share_of
-from tstm.rl.invariance import TstmSettings, gaussian_kl, invariance_loss, projector
-from tstm.rl.learner import Metrics, Needs, Setup
+from tstm.rl.learner import Metrics, Setup
+from tstm.rl.needs import Needs
 from tstm.rl.pairs import paired_views
-from tstm.rl.ppo import PpoCore, PpoSettings
+from tstm.rl.ppo import PpoCore
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian
-
-
-class TstmPpoSettings(TstmSettings, PpoSettings):
-    """The settings of both."""
 
 
 def squashed_kl(clean: Gaussian, augmented: Gaussian) -> Tensor:

@@ -15,7 +15,7 @@ from tstm.rl.policy import Perception, PixelPolicy
 from tstm.rl.replay import Layout, Rows
 from tstm.tensors.augment import to_channels_first
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.swap import SwapSettings
+from tstm.tensors.settings import SwapSettings
 
 SECOND_VIEW_FRAMES = 25
 """Consecutive frames whose second views share one background."""

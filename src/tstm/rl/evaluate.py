@@ -10,11 +10,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from tstm.core import resources
 from tstm.core.console import progress
-from tstm.core.settings import Settings
 from tstm.core.types import Policy, Segmenter, mask_iou, slide_window, start_window
 from tstm.core.workers import WORKER_MEMORY, Worker, is_portable
 from tstm.envs.base import EnvSettings, PixelEnv
@@ -27,13 +25,6 @@ GROUP = 3
 an action depends on the size of its batch."""
 IOU_EVERY = 5
 """Agent steps between comparisons with the true mask."""
-
-
-class EvaluationSettings(Settings):
-    episodes: int = Field(30, ge=1, le=100_000)
-    """Episodes in each scene."""
-    every: int | None = Field(10_000, ge=1)
-    """Agent steps between evaluations during training; none: only at the end."""
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,12 @@ from torch import Tensor
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
 from tstm.core.types import Clip, Images
-from tstm.rl.networks import NetworkSettings
+from tstm.rl.needs import Needs
 from tstm.rl.policy import Perception, PixelPolicy
 from tstm.rl.replay import Replay
-from tstm.rl.settings import SacSettings
+from tstm.rl.settings import NetworkSettings, SacSettings
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.swap import SwapSettings
+from tstm.tensors.settings import SwapSettings
 
 Metrics = dict[str, Tensor]
 """Detached scalars. They stay tensors until they are logged, so that a GPU never waits."""
@@ -37,21 +37,6 @@ def as_metrics(result: object) -> Metrics:
         else:
             raise UserError(f"The metric '{name}' of the method's update must be a single number.")
     return metrics
-
-
-@dataclass(frozen=True, kw_only=True)
-class Needs:
-    """What a method asks of the workflow. No other code asks which method is running."""
-
-    segmenter: bool = False
-    """A trained student in front of the encoder."""
-    labels: bool = False
-    """Stage 1's labelled clips, in `Setup.clips`."""
-    second_view: str | None = None
-    """With `view.once`: also store each frame after this augmentation, `swap` or `overlay`."""
-    rollout: int | None = None
-    """On-policy, with an update every this many steps: no random warm-up, no collecting during
-    an update, and a replay that keeps only the newest steps."""
 
 
 @dataclass(frozen=True)

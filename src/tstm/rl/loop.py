@@ -9,35 +9,22 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
-from tstm.core.settings import Settings
 from tstm.core.workers import Worker, is_portable
 from tstm.rl.accelerate import accelerated_update
 from tstm.rl.collect import Collector
 from tstm.rl.learner import Learner, Setup, as_metrics
 from tstm.rl.replay import Replay, Rows
+from tstm.rl.settings import LoopSettings
 from tstm.tensors.checkpoint import fitting, load_checkpoint, load_optimiser, save_checkpoint
 from tstm.tensors.device import cpu_threads
 
 Round = Callable[[int, int], Callable[[], tuple[Rows, float | None]]]
 """Starts collecting (steps, random steps) and returns the function that waits for the rows."""
-
-
-class LoopSettings(Settings):
-    random_steps: int = Field(1000, ge=1)
-    """Agent steps of random actions before the first update."""
-    hold: int = Field(1, ge=1, le=1000)
-    """Agent steps for which each of those actions is held."""
-    round: int = Field(1, ge=1, le=10_000)
-    """Agent steps collected between updates. A round also ends with its episode."""
-    overlap: bool = False
-    """Collect each round, on another core if there is one, while updating on the rounds before
-    it. The numbers do not depend on how many cores there are."""
 
 
 @dataclasses.dataclass

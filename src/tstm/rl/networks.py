@@ -1,39 +1,14 @@
 """Trunks and heads. A trunk maps views [B, k, ...] to flat features [B, trunk.width]."""
 
-from typing import Annotated, Literal
-
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from tstm.core.settings import Settings
+from tstm.rl.settings import NetworkSettings
 from tstm.rl.small_trunks import CompactTrunk, GlimpseTrunk
 from tstm.rl.trunk import ConvTrunk, Trunk
 from tstm.tensors.native.dense import Dense
 from tstm.tensors.native.library import runs_natively
 from tstm.tensors.native.stack import ROWS, conv_stack
-
-Width = Annotated[int, Field(ge=1, le=16_384)]
-
-
-class NetworkSettings(Settings):
-    trunk: Literal["paper", "compact"] = "paper"
-    """For pictures: the paper's eleven convolutions, or three. Glimpses have their own trunk."""
-    features: Width = 100
-    """Width of the projections."""
-    hidden: Width = 1024
-    """Width of the heads' two hidden layers."""
-    layer_norm: bool = False
-    """LayerNorm in the heads."""
-    orthogonal: bool = True
-    """The paper's orthogonal initialisation; off: PyTorch's default."""
-    glimpse_hidden: Width = 256
-    """Width of the hidden layer of the glimpse trunk."""
-    motion_gain: float = Field(2.0, gt=0, le=100)
-    """Factor on differences between frames, in the compact and glimpse trunks."""
-    contrast: float | None = Field(None, gt=0, le=100)
-    """With no mask, the compact trunk reads each pixel's difference from the mean of its row,
-    times this; none: the pixel itself."""
 
 
 def initialise(module: nn.Module) -> None:

@@ -15,7 +15,8 @@ from tstm.rl.replay import Batch, Replay
 from tstm.rl.views import Picture
 from tstm.tensors.augment import crop, overlay, shift_offsets
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.swap import SwapSettings, swap
+from tstm.tensors.settings import SwapSettings
+from tstm.tensors.swap import swap
 
 
 def augment_frames(

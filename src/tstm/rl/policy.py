@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from tstm.core.types import Actions, Frames, check_windows
-from tstm.rl.views import Glimpse, Picture, ViewSettings
+from tstm.rl.settings import ViewSettings
+from tstm.rl.views import Glimpse, Picture
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.stream import SegmenterStream
 from tstm.tensors.augment import to_channels_first

@@ -6,49 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 
-from tstm.core.settings import Settings
 from tstm.rl.learner import Metrics, Setup, Stateful
 from tstm.rl.networks import build_trunk, head, prepare, projection
 from tstm.rl.pairs import plain_views
 from tstm.rl.policy import Actor, PixelPolicy
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian, adam
+from tstm.rl.settings import PpoSettings
 from tstm.rl.trunk import Trunk
 from tstm.tensors.randomness import Randomness
-
-
-class PpoSettings(Settings):
-    rollout: int = Field(2048, ge=4, le=100_000)
-    """Agent steps between updates."""
-    epochs: int = Field(4, ge=1, le=1000)
-    """Passes over a rollout."""
-    batch: int = Field(256, ge=4, le=16_384)
-    """Most steps in a minibatch."""
-    lr: float = Field(3e-4, gt=0, le=1)
-    """Adam's learning rate, for every network."""
-    lr_decay: float = Field(0.0, ge=0, le=1)
-    """Last share of the run, over which that rate falls to a tenth."""
-    discount: float | None = Field(None, ge=0, lt=1)
-    """gamma, for one agent step; none: the same as sac.discount."""
-    gae_lambda: float = Field(0.95, ge=0, le=1)
-    """lambda of the advantage estimate."""
-    clip: float = Field(0.1, gt=0, le=10)
-    """epsilon: how far the probability ratio may move from 1."""
-    value_clip: float | None = Field(0.1, gt=0)
-    """How far a value may move from its old one; none: any distance."""
-    value_weight: float = Field(0.5, ge=0, le=1000)
-    """Weight of the value loss, which is half a squared error."""
-    entropy_weight: float = Field(0.0, ge=0, le=10)
-    """Weight of the policy's entropy before its tanh."""
-    gradient_clip: float = Field(0.5, gt=0)
-    """Largest norm of the whole gradient."""
-    log_std: float = Field(0.0, ge=-10, le=2)
-    """The policy's log standard deviation at the start."""
-    normalise_reward: bool = False
-    """Divide rewards by the action repeat, or by the largest reward seen if that is more."""
 
 
 class PpoActor(Actor):

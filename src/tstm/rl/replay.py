@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from tstm.core.settings import Settings
 from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
 from tstm.tensors.device import has_room, upload
 from tstm.tensors.randomness import Randomness
@@ -24,13 +22,6 @@ Rows = dict[str, np.ndarray]
 Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
 PICTURES = ("frames", "second", "masks")
 """The large fields, which may live on disk or on the GPU."""
-
-
-class ReplaySettings(Settings):
-    capacity: int = Field(500_000, ge=100, le=100_000_000)
-    """Agent steps kept. A shorter run takes only the memory that it needs."""
-    on_disk: bool = False
-    """Keep the frames in a file in the run's folder, and in memory only what there is room for."""
 
 
 @dataclass(frozen=True)

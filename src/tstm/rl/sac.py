@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tstm.rl.learner import Metrics, Setup, Stateful
-from tstm.rl.networks import NetworkSettings, Trunk, build_trunk, head, mlp, prepare, projection
+from tstm.rl.networks import Trunk, build_trunk, head, mlp, prepare, projection
 from tstm.rl.policy import Actor, PixelPolicy
 from tstm.rl.replay import Batch, Replay
+from tstm.rl.settings import NetworkSettings
 from tstm.tensors.native.adam import Adam
 from tstm.tensors.randomness import Randomness
 

@@ -1,8 +1,11 @@
-"""Settings of the SAC core. The defaults are the paper's."""
+"""Settings of stage 2. The defaults are the paper's."""
+
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from tstm.core.settings import Settings
+from tstm.tensors.settings import SwapSettings
 
 
 class SacSettings(Settings):
@@ -54,3 +57,121 @@ class SacSettings(Settings):
     """Run them through torch.compile during updates. For CUDA; changes rounding."""
     cuda_graphs: bool = False
     """Compile them, and on CUDA replay their kernels as graphs."""
+
+
+class GlimpseSettings(Settings):
+    side: int = Field(20, ge=4, le=128)
+    """Samples along each side."""
+    span: float | None = Field(None, ge=4, le=4096)
+    """Pixels of the frame along each side; none: wide enough for the student's masks."""
+    follow: bool = True
+    """Off: stay at the frame's centre, for a camera that follows the agent itself. No `span` then
+    means the whole frame."""
+    blur: float = Field(0.5, gt=0, le=4)
+    """Width of the Gaussian under each sample, in sample spacings."""
+    focus: float = Field(0.0, ge=0, le=8)
+    """0 centres on the mask's centroid. More pulls the centre to its thickest part, which thin
+    limbs and stray specks move less."""
+    colour: bool = True
+    """Off: one channel of shading, relative to the agent's mean brightness."""
+    outline: bool = False
+    """Add where the mask starts and ends, and how much of it there is, along each row and column
+    of samples."""
+
+
+class ViewSettings(Settings):
+    stack: int | None = Field(None, ge=1, le=64)
+    """Newest frames of the window that the encoder reads; none: all."""
+    shrink: int = Field(1, ge=1, le=8)
+    """Average the picture over squares of this side."""
+    centred: bool = False
+    """Read a glimpse centred on the mask in place of the picture, if the method has a mask."""
+    glimpse: GlimpseSettings = GlimpseSettings()
+    softness: float = Field(0.0, ge=0, le=20)
+    """Logits within this of zero mask a pixel only in part. 0 is the paper's hard mask."""
+    once: bool = False
+    """Mask and shrink each frame once, when it is collected, and store the result. Off: store
+    raw frames and segment in every update, after the shift and the overlay."""
+    swap: SwapSettings = SwapSettings(camouflage=0.1, strong_share=0.2, keep=0.2)
+    """For RL's second view. It is milder than the segmenter's: where the mask fails outright,
+    asking for the same action would only teach the policy to ignore what it sees."""
+
+
+Width = Annotated[int, Field(ge=1, le=16_384)]
+
+
+class NetworkSettings(Settings):
+    trunk: Literal["paper", "compact"] = "paper"
+    """For pictures: the paper's eleven convolutions, or three. Glimpses have their own trunk."""
+    features: Width = 100
+    """Width of the projections."""
+    hidden: Width = 1024
+    """Width of the heads' two hidden layers."""
+    layer_norm: bool = False
+    """LayerNorm in the heads."""
+    orthogonal: bool = True
+    """The paper's orthogonal initialisation; off: PyTorch's default."""
+    glimpse_hidden: Width = 256
+    """Width of the hidden layer of the glimpse trunk."""
+    motion_gain: float = Field(2.0, gt=0, le=100)
+    """Factor on differences between frames, in the compact and glimpse trunks."""
+    contrast: float | None = Field(None, gt=0, le=100)
+    """With no mask, the compact trunk reads each pixel's difference from the mean of its row,
+    times this; none: the pixel itself."""
+
+
+class PpoSettings(Settings):
+    rollout: int = Field(2048, ge=4, le=100_000)
+    """Agent steps between updates."""
+    epochs: int = Field(4, ge=1, le=1000)
+    """Passes over a rollout."""
+    batch: int = Field(256, ge=4, le=16_384)
+    """Most steps in a minibatch."""
+    lr: float = Field(3e-4, gt=0, le=1)
+    """Adam's learning rate, for every network."""
+    lr_decay: float = Field(0.0, ge=0, le=1)
+    """Last share of the run, over which that rate falls to a tenth."""
+    discount: float | None = Field(None, ge=0, lt=1)
+    """gamma, for one agent step; none: the same as sac.discount."""
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    """lambda of the advantage estimate."""
+    clip: float = Field(0.1, gt=0, le=10)
+    """epsilon: how far the probability ratio may move from 1."""
+    value_clip: float | None = Field(0.1, gt=0)
+    """How far a value may move from its old one; none: any distance."""
+    value_weight: float = Field(0.5, ge=0, le=1000)
+    """Weight of the value loss, which is half a squared error."""
+    entropy_weight: float = Field(0.0, ge=0, le=10)
+    """Weight of the policy's entropy before its tanh."""
+    gradient_clip: float = Field(0.5, gt=0)
+    """Largest norm of the whole gradient."""
+    log_std: float = Field(0.0, ge=-10, le=2)
+    """The policy's log standard deviation at the start."""
+    normalise_reward: bool = False
+    """Divide rewards by the action repeat, or by the largest reward seen if that is more."""
+
+
+class LoopSettings(Settings):
+    random_steps: int = Field(1000, ge=1)
+    """Agent steps of random actions before the first update."""
+    hold: int = Field(1, ge=1, le=1000)
+    """Agent steps for which each of those actions is held."""
+    round: int = Field(1, ge=1, le=10_000)
+    """Agent steps collected between updates. A round also ends with its episode."""
+    overlap: bool = False
+    """Collect each round, on another core if there is one, while updating on the rounds before
+    it. The numbers do not depend on how many cores there are."""
+
+
+class ReplaySettings(Settings):
+    capacity: int = Field(500_000, ge=100, le=100_000_000)
+    """Agent steps kept. A shorter run takes only the memory that it needs."""
+    on_disk: bool = False
+    """Keep the frames in a file in the run's folder, and in memory only what there is room for."""
+
+
+class EvaluationSettings(Settings):
+    episodes: int = Field(30, ge=1, le=100_000)
+    """Episodes in each scene."""
+    every: int | None = Field(10_000, ge=1)
+    """Agent steps between evaluations during training; none: only at the end."""

@@ -3,12 +3,10 @@
 import numpy as np
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
-from tstm.core.settings import Settings
 from tstm.core.types import Masks
-from tstm.tensors.swap import SwapSettings
+from tstm.rl.settings import GlimpseSettings
 
 CENTRE_UNIT = 10.0
 """Pixels in one unit of a glimpse's centre coordinates."""
@@ -18,44 +16,6 @@ OUTLINE_SOFTNESS = 0.044
 """Of the span: the distance over which a pixel's say in an outline's end grows e-fold."""
 MASS_UNIT = 8.0
 """Pixels in one unit of an outline's amounts of mask."""
-
-
-class GlimpseSettings(Settings):
-    side: int = Field(20, ge=4, le=128)
-    """Samples along each side."""
-    span: float | None = Field(None, ge=4, le=4096)
-    """Pixels of the frame along each side; none: wide enough for the student's masks."""
-    follow: bool = True
-    """Off: stay at the frame's centre, for a camera that follows the agent itself. No `span` then
-    means the whole frame."""
-    blur: float = Field(0.5, gt=0, le=4)
-    """Width of the Gaussian under each sample, in sample spacings."""
-    focus: float = Field(0.0, ge=0, le=8)
-    """0 centres on the mask's centroid. More pulls the centre to its thickest part, which thin
-    limbs and stray specks move less."""
-    colour: bool = True
-    """Off: one channel of shading, relative to the agent's mean brightness."""
-    outline: bool = False
-    """Add where the mask starts and ends, and how much of it there is, along each row and column
-    of samples."""
-
-
-class ViewSettings(Settings):
-    stack: int | None = Field(None, ge=1, le=64)
-    """Newest frames of the window that the encoder reads; none: all."""
-    shrink: int = Field(1, ge=1, le=8)
-    """Average the picture over squares of this side."""
-    centred: bool = False
-    """Read a glimpse centred on the mask in place of the picture, if the method has a mask."""
-    glimpse: GlimpseSettings = GlimpseSettings()
-    softness: float = Field(0.0, ge=0, le=20)
-    """Logits within this of zero mask a pixel only in part. 0 is the paper's hard mask."""
-    once: bool = False
-    """Mask and shrink each frame once, when it is collected, and store the result. Off: store
-    raw frames and segment in every update, after the shift and the overlay."""
-    swap: SwapSettings = SwapSettings(camouflage=0.1, strong_share=0.2, keep=0.2)
-    """For RL's second view. It is milder than the segmenter's: where the mask fails outright,
-    asking for the same action would only teach the policy to ignore what it sees."""
 
 
 class Picture(nn.Module):

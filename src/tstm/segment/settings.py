@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from tstm.core.settings import Settings
-from tstm.tensors.swap import SwapSettings
+from tstm.tensors.settings import SwapSettings
 
 Width = Annotated[int, Field(ge=1, le=2048)]
 

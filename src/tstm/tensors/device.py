@@ -14,13 +14,13 @@ WORKING_MEMORY = 6 << 30
 """Bytes of a GPU that are left for the networks and their activations."""
 
 
-def pick_device(name: str = "auto") -> torch.device:
-    """`auto` takes CUDA, then Apple's MPS, then the CPU."""
+def pick_device(name: str, large_networks: bool) -> torch.device:
+    """`auto` takes CUDA for large networks, and otherwise the CPU."""
     kind, _, index = name.partition(":")
     kind = choose(kind, ["auto", "cpu", "cuda", "mps"], "device")
     counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
     if kind == "auto":
-        return torch.device(next(found for found, count in counts.items() if count))
+        return torch.device("cuda" if large_networks and counts["cuda"] else "cpu")
     if not (index or "0").isdecimal() or int(index or 0) >= counts[kind]:
         raise UserError(
             f"Device '{name}' is not available: torch {torch.__version__} sees {counts[kind]} "

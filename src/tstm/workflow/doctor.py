@@ -93,7 +93,7 @@ def _device() -> Finding:
 
     from tstm.tensors.device import pick_device
 
-    device = pick_device()
+    device = pick_device("auto", large_networks=True)
     torch.nn.functional.conv2d(*torch.ones(2, 1, 1, 3, 3, device=device)).item()
     found = f"{device.type}, {resources.usable_cores()} core(s)"
     if device.type == "cuda":

@@ -15,6 +15,7 @@ from pydantic import ValidationError
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose
 from tstm.core.files import check_format, damaged, read_json, write_json
+from tstm.core.resources import count_threads
 from tstm.core.runs import EVALUATION_FORMAT, RunFolder
 from tstm.core.types import Policy, Segmenter
 from tstm.deploy.policy import ExportedPolicy, is_exported
@@ -23,7 +24,6 @@ from tstm.envs.data import data_folder
 from tstm.envs.tasks import Task, find_task
 from tstm.rl.evaluate import Player, score_scenes
 from tstm.tensors.device import keep_freed_memory
-from tstm.workflow.job import count_threads
 from tstm.workflow.policies import load_trained
 
 LOCK = ".evaluation.lock"

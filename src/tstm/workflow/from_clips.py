@@ -9,6 +9,7 @@ import numpy as np
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
+from tstm.core.resources import count_threads
 from tstm.core.runs import RunFolder
 from tstm.core.types import Clip, Masks
 from tstm.envs.images import resize, resize_mask
@@ -22,7 +23,7 @@ from tstm.segment.network import SegmenterNetwork
 from tstm.segment.windows import WindowSet, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 from tstm.workflow.budget import check_segmenter_fits
-from tstm.workflow.job import EnvFacts, Job, count_threads, refuse_other_settings, training_images
+from tstm.workflow.job import EnvFacts, Job, refuse_other_settings, training_images
 from tstm.workflow.recipe import recipe_name, resolve_recipe
 from tstm.workflow.segmenter_stages import CLIPS, first_student
 
@@ -70,9 +71,8 @@ def train_from_footage(
     task = Task(name, ("train",), _no_environment)
     images = training_images(chosen.backgrounds)
     refuse_other_settings(run, task, chosen, images)
-    job = Job(
-        task, chosen, run, _NO_ENVIRONMENT, images, pick_device(device), count_threads(threads)
-    )
+    found = pick_device(device, chosen.large_segmenter)
+    job = Job(task, chosen, run, _NO_ENVIRONMENT, images, found, count_threads(threads))
     check_segmenter_fits(job)
     if data_set and run.stage_summary("labels") is None:
         clips = davis.load(data_set, chosen.labels.davis, chosen.env.size, chosen.window)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tstm.core.errors import UserError
-from tstm.core.resources import peak_memory, usable_cores
+from tstm.core.resources import count_threads, peak_memory
 from tstm.core.runs import RunFolder, differences
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Images
@@ -60,7 +60,7 @@ class Job:
         run.check_usable()
         images = training_images(recipe.backgrounds, data)
         refuse_other_settings(run, task, recipe, images)
-        chosen, threads = pick_device(device), count_threads(threads)
+        chosen, threads = pick_device(device, recipe.large_networks), count_threads(threads)
         with closing(task.make("train", recipe.env, training=True)) as env:
             bounds = env.action_low.tolist(), env.action_high.tolist()
             facts = EnvFacts(*bounds, env.action_repeat, env.episode_steps, env.has_masks)
@@ -99,12 +99,6 @@ class Job:
             summary = usage | {"device": self.device.type, "threads": self.threads} | summary
             self.run.finish_stage(name, summary)
         return summary
-
-
-def count_threads(threads: int | None) -> int:
-    if threads is not None and not 1 <= threads <= 1024:
-        raise UserError(f"--threads must be from 1 to 1024, not {threads}.")
-    return threads or min(usable_cores(), 16)
 
 
 def training_images(backgrounds: str | None, data: Path | None = None) -> Images:

@@ -15,6 +15,7 @@ from tstm.core.runs import flatten
 from tstm.core.text import parse_toml, read_text
 from tstm.envs.tasks import BENCHMARKS
 from tstm.methods.table import METHODS, find_method, method_name
+from tstm.rl.settings import PpoSettings
 from tstm.workflow.settings import BRANCHES, Recipe
 
 FORMAT = 1
@@ -62,7 +63,7 @@ def applies_to(method: str, setting: str) -> bool:
     if branch == "custom":
         return method not in METHODS
     if branch == "sac" and method in METHODS:
-        on_policy = METHODS[method].needs(METHODS[method].Settings()).rollout
+        on_policy = issubclass(METHODS[method], PpoSettings)
         own = not on_policy or canonical(setting) in ON_POLICY_TOO
     else:
         own = branch == method or branch not in BRANCHES

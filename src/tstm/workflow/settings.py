@@ -4,23 +4,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, create_model, field_validator, model_validator
 
-from tstm.core.errors import choose
+from tstm.core.errors import UserError, choose
 from tstm.core.settings import Settings
 from tstm.envs.base import EnvSettings
-from tstm.labels.table import LabelSettings
-from tstm.labels.transfer import SelfLabelSettings, TransferSettings
-from tstm.methods.custom import checked_needs
+from tstm.labels.settings import LabelSettings, SelfLabelSettings, TransferSettings
 from tstm.methods.table import METHODS, find_method, method_name
-from tstm.rl.evaluate import EvaluationSettings
-from tstm.rl.learner import Needs
-from tstm.rl.loop import LoopSettings
-from tstm.rl.networks import NetworkSettings
-from tstm.rl.replay import ReplaySettings
-from tstm.rl.settings import SacSettings
-from tstm.rl.views import ViewSettings
+from tstm.rl.needs import Needs
+from tstm.rl.settings import (
+    EvaluationSettings,
+    LoopSettings,
+    NetworkSettings,
+    ReplaySettings,
+    SacSettings,
+    ViewSettings,
+)
 from tstm.segment.settings import SegmenterSettings
 
-BRANCHES = {name: m.Settings for name, m in METHODS.items() if m.Settings.model_fields}
+BRANCHES = {name: model for name, model in METHODS.items() if model.model_fields}
 """Each method with settings of its own has a branch under its name. SAC has only the core's."""
 
 
@@ -94,7 +94,21 @@ class SharedSettings(Settings):
 
     @property
     def needs(self) -> Needs:
-        return checked_needs(self.method, find_method(self.method).needs(self.method_settings))
+        needs = find_method(self.method).needs(self.method_settings)
+        if not isinstance(needs, Needs):
+            raise UserError(f"The needs of '{self.method}' must return a kit.Needs, not {needs!r}.")
+        return needs
+
+    @property
+    def large_segmenter(self) -> bool:
+        settings = self.segmenter
+        models = (settings.teacher, settings.student) if settings.distil else (settings.student,)
+        return self.needs.segmenter and any(model.architecture == "paper" for model in models)
+
+    @property
+    def large_networks(self) -> bool:
+        """Whether it trains any of the paper's networks. Only those gain from a GPU."""
+        return self.large_segmenter or self.networks.trunk == "paper"
 
     def stored(self) -> dict[str, Any]:
         """As plain data, without the branches of other methods.

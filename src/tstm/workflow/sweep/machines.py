@@ -11,9 +11,8 @@ import torch
 from tstm.core import resources
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose, require_extra
-from tstm.core.resources import format_bytes
+from tstm.core.resources import count_threads, format_bytes
 from tstm.tensors.device import pick_device
-from tstm.workflow.job import count_threads
 from tstm.workflow.sweep.costs import Cost
 
 if TYPE_CHECKING:
@@ -52,7 +51,7 @@ class Machines:
                 raise UserError(f"--scheduler takes tcp://HOST:PORT, not '{scheduler}'.")
             return cls(None, threads or 1, device, scheduler)
         if slurm is None:
-            return cls(workers, threads or 1, pick_device(device).type)
+            return cls(workers, threads or 1, pick_device(device, True).type)
         require_extra("sweep", "distributed", "dask_jobqueue")
         from tstm.workflow.sweep.slurm import read_slurm
 

@@ -1,40 +1,14 @@
 """TSTM's two losses that tie a clean view to an augmented one."""
 
-from typing import Literal
-
 import torch
 import torch.nn.functional as F
-from pydantic import Field
 from torch import Tensor, nn
 
-from tstm.core.settings import Settings
+from tstm.methods.settings import TstmSettings
 from tstm.rl.networks import mlp
 from tstm.rl.sac import Gaussian
 
 MIN_STD = 1e-3
-
-
-class TstmSettings(Settings):
-    segmentation: bool = True
-    """Off: the encoder reads whole frames, and no segmenter is trained."""
-    augment: Literal["overlay", "swap"] = "overlay"
-    """How the second view is made."""
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that also gets the second view."""
-    inv_weight: float = Field(1.0, ge=0, le=1000)
-    """Weight of the invariance loss; 0 turns it off."""
-    inv_lambda: float = Field(2.5, ge=0, le=1000)
-    """lambda: its weight on the gap between the two views."""
-    inv_mu: float = Field(1.25, ge=0, le=1000)
-    """mu: its weight on too little variance."""
-    inv_rho: float = Field(0.005, ge=0, le=1000)
-    """rho: its weight on covariance."""
-    projector: int = Field(2048, ge=2, le=16_384)
-    """Width of the projector that the invariance loss reads."""
-    consistency_weight: float = Field(2.0, ge=0, le=1000)
-    """varsigma: weight of policy consistency; 0 turns it off."""
-    policy_kl: Literal["gaussian", "code"] = "gaussian"
-    """The true KL divergence, or the form in the authors' code."""
 
 
 def projector(features: int, settings: TstmSettings) -> nn.Module:

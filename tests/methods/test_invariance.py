@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch.distributions import Normal, kl_divergence
 
-from tstm.rl.invariance import TstmSettings, gaussian_kl, invariance_loss, released_kl
+from tstm.methods.invariance import gaussian_kl, invariance_loss, released_kl
+from tstm.methods.settings import TstmSettings
 from tstm.rl.sac import Gaussian
 
 
