@@ -72,7 +72,7 @@ def held(folder):
 def test_the_list_is_the_whole_benchmark():
     files = dmcgb_files()
     assert len(files) == 112 and {"video_easy/video9.mp4", "video_hard/video99.mp4"} < set(files)
-    assert sum(len(digest or "") == 64 for digest in files.values()) == 55
+    assert sum(len(digest or "") == 64 for digest in files.values()) == 108
     assert all(digest for name, digest in files.items() if not name.endswith(".mp4"))
 
 
