@@ -1,0 +1,58 @@
+"""Which pixels an array of mask values marks, whatever its convention."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from tstm.core.errors import UserError
+from tstm.core.types import Masks
+
+_WRAPPED_MINUS_ONE = (2**32 - 1, 2**64 - 1)
+_OVERSHOOT = 0.3  # of probabilities that were resized with a cubic or Lanczos filter
+DARKEST_WHITE = 32
+"""Levels that all stay below this are object numbers, and not shades of a picture."""
+
+
+def foreground(values: ArrayLike) -> Masks:
+    """The marked pixels of one mask [H, W] or several [..., H, W].
+
+    Whole numbers number objects on a background of 0 or -1, unless they shade a soft edge.
+    Fractions are probabilities, or logits if they go well below 0.
+    """
+    values = np.asarray(values)
+    if values.dtype.kind not in "buif":
+        raise UserError(f"A mask holds {values.dtype} values. Give booleans or numbers.")
+    if values.dtype == bool or not values.size:
+        return values.astype(bool)
+    low, high = values.min().item(), values.max().item()
+    if np.isnan(high):
+        raise UserError("A mask holds NaN. Give every pixel a number, such as 0 for background.")
+    if values.dtype.kind == "f" and (values != np.rint(values)).any():
+        if low < -_OVERSHOOT * (255 if high >= 255 else 1):
+            return values > 0
+        return values > (high / 2 if high >= DARKEST_WHITE else 0.5)
+    if high in _WRAPPED_MINUS_ONE:
+        return _objects_from_zero(values, values == high)
+    if low == -1:
+        return _objects_from_zero(values, values == low)
+    return values > (high / 2 if low >= 0 and is_shaded(values) else 0)
+
+
+def is_shaded(levels: NDArray[Any]) -> bool:
+    """Whether the faint levels are soft edges or noise, which slope, and not flat objects."""
+    white = levels.max()
+    faint = (levels > 0) & (levels <= white / 2)
+    if white < DARKEST_WHITE or levels.ndim < 2 or not faint.any():
+        return False
+    padded = np.pad(levels, [(0, 0)] * (levels.ndim - 2) + [(1, 1)] * 2, mode="edge")
+    above, below = padded[..., :-2, 1:-1][faint], padded[..., 2:, 1:-1][faint]
+    left, right = padded[..., 1:-1, :-2][faint], padded[..., 1:-1, 2:][faint]
+    return bool((np.max([above, below, left, right], axis=0) > levels[faint]).mean() > 0.6)
+
+
+def _objects_from_zero(values: NDArray[Any], minus_one: Masks) -> Masks:
+    """A 0 that fills most of the picture around other objects is their floor or background."""
+    zero = values == 0
+    others = ~(minus_one | zero)
+    return others if zero.mean() > 0.5 and others.any() else others | zero
