@@ -1,5 +1,6 @@
 """Finding an OpenGL backend that works without a display."""
 
+import contextlib
 import functools
 import importlib
 import os
@@ -33,7 +34,7 @@ def ensure_gl() -> str:
         os.environ["MUJOCO_GL"] = backend
         advice = f"MUJOCO_GL={backend} is set; unset it to let tstm choose."
     elif sys.platform == "linux":
-        backend = os.environ["MUJOCO_GL"] = _first_that_works()
+        backend = _choose()
         advice = "Choose another backend with MUJOCO_GL."
     else:
         backend = "cgl" if sys.platform == "darwin" else "glfw"
@@ -52,6 +53,17 @@ def ensure_gl() -> str:
     return backend
 
 
+def prepare_gl() -> None:
+    """Call it before a user's code runs, which may import mujoco or dm_control and draw with them.
+
+    A backend is chosen only once that import happens, and only if that code has named none.
+    """
+    if "mujoco" in sys.modules:
+        _choose_quietly()
+    elif _OnImport not in sys.meta_path:
+        sys.meta_path.insert(0, _OnImport)
+
+
 def open_context(size: int) -> Any:
     """A new OpenGL context. Draw inside its `as_current()`, which restores the previous one."""
     return _open(ensure_gl(), size)
@@ -68,6 +80,34 @@ def renderer_name() -> str:
     return name
 
 
+class _OnImport:
+    """An import finder that finds nothing."""
+
+    @staticmethod
+    def find_spec(name: str, path: object = None, target: object = None) -> None:
+        if name in ("mujoco", "dm_control"):
+            _choose_quietly()
+
+
+@functools.cache
+def _choose_quietly() -> None:
+    if sys.platform == "linux" and not os.environ.get("MUJOCO_GL", "").strip():
+        with contextlib.suppress(UserError):  # raised again if a camera turns out to be needed
+            _choose()
+
+
+def _choose() -> str:
+    backend = os.environ["MUJOCO_GL"] = _first_that_works()
+    settled = sys.modules.get("mujoco.rendering.classic.gl_context")
+    if settled and not _has_display():  # imported too early, mujoco.Renderer would ask for one
+        vars(sys.modules["mujoco"])["GLContext"] = importlib.reload(settled).GLContext
+    return backend
+
+
+def _has_display() -> bool:
+    return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
 def _open(backend: str, size: int) -> Any:
     # mujoco.GLContext would be the wrong class if the user's code imported mujoco first.
     headless = backend in ("egl", "osmesa")
@@ -78,9 +118,8 @@ def _open(backend: str, size: int) -> Any:
 
 def _first_that_works() -> str:
     """Try each in a child: a process can load only one, and a broken driver may crash it."""
-    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     causes = []
-    for backend in ("egl", "osmesa", "glfw") if has_display else ("egl", "osmesa"):
+    for backend in ("egl", "osmesa", "glfw") if _has_display() else ("egl", "osmesa"):
         probe = subprocess.run(
             [sys.executable, "-P", "-c", _PROBE],
             env=os.environ | {"MUJOCO_GL": backend},

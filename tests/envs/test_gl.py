@@ -1,0 +1,59 @@
+"""OpenGL for other people's code, in a fresh process with none of the tests' variables."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux chooses a backend")
+
+PREPARE = "from tstm.envs.gl import prepare_gl; prepare_gl()"
+SCENE = """'<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'"""
+RENDER = f"""
+model = mujoco.MjModel.from_xml_string({SCENE})
+data = mujoco.MjData(model)
+mujoco.mj_forward(model, data)
+with mujoco.Renderer(model, 16, 16) as renderer:
+    renderer.update_scene(data)
+    assert renderer.render().std() > 0
+"""
+DM_CONTROL = f"""
+from dm_control.mujoco import Physics
+assert Physics.from_xml_string({SCENE}).render(16, 16).std() > 0
+"""
+
+
+def printed(*lines, **variables):
+    unset = ("MUJOCO_GL", "PYOPENGL_PLATFORM", "DISPLAY", "WAYLAND_DISPLAY", "LP_NUM_THREADS")
+    inherited = {key: value for key, value in os.environ.items() if key not in unset}
+    command = [sys.executable, "-P", "-c", "\n".join(lines)]
+    done = subprocess.run(
+        command, env=inherited | variables, capture_output=True, text=True, timeout=200
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.strip()
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [(PREPARE, "import mujoco", RENDER), ("import mujoco", PREPARE, RENDER), (PREPARE, DM_CONTROL)],
+    ids=["mujoco", "mujoco_first", "dm_control"],
+)
+def test_a_users_own_renderer_draws_without_a_display(lines):
+    assert printed(*lines, "import os; print(os.environ['MUJOCO_GL'])") in ("egl", "osmesa")
+
+
+def test_code_that_needs_no_simulator_pays_for_no_search():
+    shown = "import os, sys, json; print(os.environ.get('MUJOCO_GL'), 'mujoco' in sys.modules)"
+    assert printed(PREPARE, shown) == "None False"
+
+
+def test_code_that_names_a_backend_keeps_it():
+    own = "import os; os.environ.setdefault('MUJOCO_GL', 'disable')"
+    assert printed(PREPARE, own, "import mujoco; print(os.environ['MUJOCO_GL'])") == "disable"
+
+
+def test_without_opengl_mujoco_still_imports():
+    shown = "import os, mujoco; print(os.environ.get('MUJOCO_GL'))"
+    assert printed(PREPARE, shown, PYOPENGL_PLATFORM="nonsense") == "None"
