@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -85,9 +86,32 @@ def test_then_comes_pytorchs_index_and_then_the_usual_build(machine):
     assert done.returncode == 7
 
 
-def test_a_gpu_gets_the_usual_build(machine):
-    machine.fake("nvidia-smi", "echo GPU 0")
-    assert "torch" not in machine("doctor", OFFERED="9.0+cpu").calls
+def test_a_cpu_build_is_held_to_the_versions_that_tstm_allows(machine):
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    (allowed,) = (line for line in needed if line.startswith("torch"))
+    assert "<" in allowed
+    assert f"CPU-INDEX {allowed}\n" in machine("setup").calls
+    calls = machine("setup", OFFERED="9.0+cpu, 8.0+cpu, 7.0+cpu", FAILING="9.0").calls
+    assert f"torch==8.0+cpu {allowed}\n" in calls
+    assert "7.0" not in calls
+
+
+@pytest.mark.parametrize(
+    ("driver", "capabilities", "said"),
+    [
+        ("580.65.06", "7.5", None),
+        ("610.10", "6.1 12.0", None),
+        ("[N/A]", "[N/A]", None),
+        ("575.57.08", "8.9", "driver 580"),
+        ("580.65.06", "7.0 6.1", "no longer supports this GPU"),
+    ],
+)
+def test_only_a_gpu_that_can_use_it_gets_the_usual_build(machine, driver, capabilities, said):
+    answers = f"*driver_version*) echo '{driver}' ;; *compute_cap*) printf '%s\\n' {capabilities}"
+    machine.fake("nvidia-smi", f'case "$*" in {answers} ;; esac')
+    done = machine("doctor", OFFERED="9.0+cpu")
+    assert ("torch==9.0+cpu" in done.calls) == (said is not None)
+    assert (said or "Installing tstm") in done.stderr
 
 
 def test_a_failed_install_is_tried_again(machine):
