@@ -1,5 +1,8 @@
 """Limits of a container or cluster job count, and so do those of the groups above it."""
 
+import subprocess
+import sys
+
 import psutil
 import pytest
 
@@ -37,3 +40,37 @@ def test_without_limits_the_machine_counts(groups):
     groups("0::/", {"memory.max": "max", "cpu.max": "max 100000"})
     assert 100e6 < resources.available_memory() <= psutil.virtual_memory().total
     assert 1 <= resources.usable_cores() <= psutil.cpu_count()
+
+
+PEAKS = """
+import os, subprocess
+from tstm.core.resources import peak_memory
+from tstm.core.workers import Worker
+
+class Hoard:
+    def fill(self):
+        return len(b"x" * 100_000_000)
+
+held = b"x" * 200_000_000
+print(peak_memory())
+subprocess.run(["true"])
+reading, writing = os.pipe()
+if not os.fork():
+    os.close(writing)
+    os._exit(len(os.read(reading, 1)))
+print(peak_memory())
+with Worker(Hoard()) as first, Worker(Hoard()) as second:
+    for worker in (first, second):
+        worker.start("fill")
+        worker.result()
+    peak_memory()
+print(peak_memory())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a worker's peak is not on record")
+def test_peak_memory_counts_workers_and_no_page_twice():
+    printed = subprocess.check_output([sys.executable, "-c", PEAKS], text=True)
+    alone, after_forks, after_workers = map(int, printed.split())
+    assert 200e6 < alone <= after_forks < 260e6
+    assert 200e6 < after_workers - alone < 320e6

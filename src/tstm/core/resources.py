@@ -2,9 +2,11 @@
 
 import math
 import os
+import re
 import resource
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +15,7 @@ from tstm.core.errors import UserError
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+_workers_peak = 0
 
 
 def usable_cores() -> int:
@@ -40,9 +43,33 @@ def available_memory() -> int:
 
 
 def peak_memory() -> int:
-    """The most bytes that this process has held, plus the most that one ended worker held."""
-    usage = (resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(use.ru_maxrss for use in usage) * (1 if sys.platform == "darwin" else 1024)
+    """The most bytes that this process has held, plus the most that its workers held together."""
+    note_workers()
+    usage = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    own = _own_peak(os.getpid()) or usage * (1 if sys.platform == "darwin" else 1024)
+    return own + _workers_peak
+
+
+def note_workers() -> None:
+    """Count the living children toward `peak_memory`. Call it before one of them ends.
+
+    A fork that runs no other program is left out, since it shares this process's pages.
+    """
+    global _workers_peak
+    parent, total = psutil.Process(), 0
+    for child in parent.children():
+        with suppress(psutil.Error):
+            if child.cmdline() != parent.cmdline():
+                total += _own_peak(child.pid) or child.memory_info().rss
+    _workers_peak = max(_workers_peak, total)
+
+
+def _own_peak(pid: int) -> int | None:
+    """On Linux, where rusage would charge a process with its parent's memory at the fork."""
+    with suppress(OSError):
+        if found := re.search(rb"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_bytes()):
+            return 1024 * int(found[1])
+    return None
 
 
 def free_disk(path: Path) -> int:
