@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -19,6 +20,7 @@ import torch
 from torch import Tensor
 
 from tstm.core.console import log
+from tstm.core.files import atomic_path
 
 SOURCES = Path(__file__).parent
 FLAGS = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-fPIC"]
@@ -75,17 +77,16 @@ def library() -> ctypes.CDLL | None:
 @cache
 def _load(compiler: str) -> ctypes.CDLL | None:
     try:
-        kept = platformdirs.user_cache_path("tstm") / "kernels" / f"{_fingerprint(compiler)}.so"
-        with suppress(OSError):  # not built yet, or damaged
-            if kept.with_suffix(".sha256").read_bytes() == _digest(kept):
-                return ctypes.CDLL(str(kept))
+        kept = platformdirs.user_cache_path("tstm") / "kernels" / _fingerprint(compiler)
+        if (found := _load_kept(kept)) is not None:
+            return found
         with tempfile.TemporaryDirectory() as folder:
-            built = Path(folder, kept.name)
+            built = Path(folder, "kernels.so")
             sources = map(str, sorted(SOURCES.glob("*.c")))
             command = [compiler, *FLAGS, *sources, "-lm", "-o", str(built)]
             subprocess.run(command, check=True, capture_output=True, text=True)
             with suppress(OSError):  # a read-only home: build again next time
-                return ctypes.CDLL(str(_keep(built, kept)))
+                return _load_kept(kept) or ctypes.CDLL(str(_keep(built, kept)))
             return ctypes.CDLL(str(built))
     except (OSError, subprocess.CalledProcessError) as error:
         lines = (getattr(error, "stderr", None) or str(error)).splitlines()
@@ -99,17 +100,27 @@ def _load(compiler: str) -> ctypes.CDLL | None:
         return None
 
 
-def _keep(built: Path, kept: Path) -> Path:
-    """Other processes may be doing the same, or have the old file loaded: rename, never rewrite."""
-    kept.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=kept.parent) as folder:
-        Path(shutil.copy(built, folder)).replace(kept)
-    kept.with_suffix(".sha256").write_bytes(_digest(built))
+def _load_kept(folder: Path) -> ctypes.CDLL | None:
+    """The first build in `folder` that is undamaged."""
+    with suppress(OSError):
+        for path in sorted(folder.glob("[!.]*.so")):
+            with suppress(OSError):
+                if path.name.startswith(_digest(path)):
+                    return ctypes.CDLL(str(path))
+    return None
+
+
+def _keep(built: Path, folder: Path) -> Path:
+    """Under a new name. On NFS, replacing a file crashes the other nodes that have it mapped."""
+    folder.mkdir(parents=True, exist_ok=True)
+    kept = folder / f"{_digest(built)}-{uuid.uuid4().hex}.so"
+    with atomic_path(kept) as partial:
+        shutil.copy(built, partial)
     return kept
 
 
-def _digest(path: Path) -> bytes:
-    return hashlib.sha256(path.read_bytes()).hexdigest().encode()
+def _digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _fingerprint(compiler: str) -> str:
