@@ -3,10 +3,13 @@
 import argparse
 import errno
 import hashlib
+import io
 import os
 import socket
+import tarfile
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import pytest
 from filelock import FileLock
@@ -27,7 +30,10 @@ class Handler(BaseHTTPRequestHandler):
         server.requests.append((name, asked))
         content, start = server.files.get(name), asked if server.ranges else 0
         if server.errors:
-            return self.send_error(server.errors.pop())
+            self.send_response(server.errors.pop())
+            if server.retry_after:
+                self.send_header("Retry-After", server.retry_after)
+            return self.end_headers()
         if content is None or start >= len(content):
             return self.send_error(404 if content is None else 416)
         self.send_response(206 if start else 200)
@@ -51,7 +57,9 @@ def server(tmp_path, monkeypatch):
         listing = {COLOURS: hashlib.sha256(server.files[COLOURS]).hexdigest(), VIDEO: None}
         monkeypatch.setattr(download, "dmcgb_files", lambda: listing)
         monkeypatch.setattr(download, "DEFAULT_URL", server.url)
-        monkeypatch.setattr(download, "_PAUSES", (0, 0))
+        server.retry_after, server.pauses = None, []
+        clock = SimpleNamespace(sleep=server.pauses.append, time=lambda: 0)
+        monkeypatch.setattr(download, "time", clock)
         monkeypatch.setenv("no_proxy", "*")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -105,6 +113,59 @@ def test_broken_connections_and_a_busy_server_are_retried(server, folder):
     server.breaks_after, server.errors = 600, [503, 429]
     get_dmcgb(folder)
     assert held(folder) == server.files and (COLOURS, 2400) in server.requests
+
+
+@pytest.mark.parametrize("retry_after", ["120", "Thu, 01 Jan 1970 00:02:00 GMT"])
+@pytest.mark.parametrize("code", [403, 429, 503])
+def test_a_server_is_left_alone_for_as_long_as_it_asks(server, folder, code, retry_after):
+    server.errors, server.retry_after = [code] * 4, retry_after
+    get_dmcgb(folder)
+    assert server.pauses == [120] * 4 and held(folder) == server.files
+
+
+@pytest.mark.parametrize(
+    ("retry_after", "when", "waited"),
+    [(None, "later", 240), ("soon", "later", 240), ("3600", "in 60 minutes", 0)],
+)
+def test_a_lasting_limit_is_not_blamed_on_the_connection(server, folder, retry_after, when, waited):
+    server.errors, server.retry_after = [429] * 99, retry_after
+    with pytest.raises(UserError, match=f"429.*limits the requests.*again {when}") as refusal:
+        get_dmcgb(folder)
+    assert "connection" not in str(refusal.value)
+    assert sum(server.pauses) == waited and not held(folder)
+
+
+def offer_archive(server, monkeypatch, files):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+        for name, content in {"../../other.py": b"", **files}.items():
+            member = tarfile.TarInfo(f"benchmark-ff9c0aa/src/env/data/{name}")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    server.files["all.tar.gz"] = packed.getvalue()
+    monkeypatch.setattr(download, "_ARCHIVES", {server.url: f"{server.url}/all.tar.gz"})
+    monkeypatch.setattr(download, "_FEW", 1)
+
+
+def test_one_request_brings_everything_and_one_more_mends_a_file(server, folder, monkeypatch):
+    files = dict(server.files)
+    offer_archive(server, monkeypatch, files)
+    assert get_dmcgb(folder)["fetched"] == 2 and held(folder) == files
+    (folder / VIDEO).unlink()
+    assert get_dmcgb(folder)["fetched"] == 1 and held(folder) == files
+    assert server.requests == [("all.tar.gz", 0), (VIDEO, 0)]
+
+
+@pytest.mark.parametrize("fault", ["gone", "a page", "cut", "wrong file"])
+def test_what_the_archive_does_not_give_comes_file_by_file(server, folder, monkeypatch, fault):
+    files = dict(server.files)
+    offer_archive(server, monkeypatch, files | ({VIDEO: b"?"} if fault == "wrong file" else {}))
+    if fault == "cut":
+        server.breaks_after = len(server.files["all.tar.gz"]) - 200
+    elif fault != "wrong file":
+        server.files["all.tar.gz"] = b"<html>Sign in</html>" if fault == "a page" else None
+    assert get_dmcgb(folder)["fetched"] == 2 and held(folder) == files
+    assert ((COLOURS, 0) in server.requests) == (fault in ("gone", "a page"))
 
 
 def test_transfer_that_never_gets_further_stops_and_resumes_later(server, folder):
