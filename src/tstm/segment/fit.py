@@ -30,6 +30,8 @@ from tstm.tensors.swap import swap
 PATIENCE = 5
 CPU_PASS = 4
 """Windows in one pass on a CPU, where a whole batch of the paper's teacher would take 15 GB."""
+GPU_PASS = 32 * 5 * 84**2
+"""Pixels in one pass on a GPU: 32 of the paper's windows, for which its teacher takes 3.3 GB."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,14 @@ class Lesson:
     validation: WindowSet
     images: Images
     device: torch.device
+
+    @property
+    def pass_size(self) -> int:
+        """The most windows that go through a network at once."""
+        if self.device.type == "cpu":
+            return CPU_PASS
+        pixels = self.training.windows.shape[1] * self.training.masks[0].size
+        return max(1, GPU_PASS // pixels)
 
     def augment(
         self, batch: LabelledWindows, overlaid: bool, random: Randomness
@@ -76,9 +86,9 @@ class Lesson:
     ) -> None:
         """Set the network's gradients to those of one augmented batch.
 
-        On a CPU the batch is cut into parts, which `spread` maps over threads. That scales
-        better than threads inside each small operation, bears a busy machine, and gives the
-        same numbers on any number of cores.
+        The batch is cut into parts, to bound the memory. On a CPU `spread` maps them over
+        threads. That scales better than threads inside each small operation, bears a busy
+        machine, and gives the same numbers on any number of cores.
         """
         parameters, overlaid = list(network.parameters()), rng.random() < 0.5
 
@@ -89,7 +99,7 @@ class Lesson:
             loss = self.loss(network(batch.frames), batch, teacher) * len(part) / len(numbers)
             return torch.autograd.grad(loss, parameters)
 
-        count = max(2, math.ceil(len(numbers) / CPU_PASS)) if self.device.type == "cpu" else 1
+        count = max(2 if self.device.type == "cpu" else 1, math.ceil(len(numbers) / self.pass_size))
         parts = np.array_split(numbers, min(count, len(numbers)))
         totals = [torch.zeros_like(parameter) for parameter in parameters]
         for found in spread(gradients, parts, rng.integers(2**32, size=len(parts))):
@@ -104,7 +114,7 @@ class Lesson:
         count = min(len(self.validation), self.settings.validation_windows or len(self.validation))
         numbers = np.linspace(0, len(self.validation) - 1, count).round().astype(int)
         loss, ious = 0.0, []
-        for part in np.array_split(numbers, math.ceil(count / CPU_PASS)):
+        for part in np.array_split(numbers, math.ceil(count / self.pass_size)):
             batch = self.validation.batch(part, self.device)
             logits = network(batch.frames)
             loss += self.loss(logits, batch).item() * len(part) / count

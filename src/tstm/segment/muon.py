@@ -34,7 +34,7 @@ class Muon(torch.optim.Adam):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1.0, foreach=True)
+        nn.utils.clip_grad_norm_(self.param_groups[0]["params"], 1.0)
         lr = self._kernel_rate * self.param_groups[0]["lr"]
         for kernel in self._kernels:
             gradient, kernel.grad = kernel.grad, None  # so that Adam passes over it
