@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tstm.envs.gl import ensure_gl
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux chooses a backend")
 
 PREPARE = "from tstm.envs.gl import prepare_gl; prepare_gl()"
@@ -57,3 +59,43 @@ def test_code_that_names_a_backend_keeps_it():
 def test_without_opengl_mujoco_still_imports():
     shown = "import os, mujoco; print(os.environ.get('MUJOCO_GL'))"
     assert printed(PREPARE, shown, PYOPENGL_PLATFORM="nonsense") == "None"
+
+
+THREE_CARDS = """
+import os, torch
+os.environ["MUJOCO_GL"] = "egl"
+import mujoco.egl
+from mujoco.egl import egl_ext as egl
+from tstm.envs.tasks import make_env
+from tstm.tensors import cuda, device
+
+torch.cuda.device_count, torch.cuda.set_device, cuda.compute_once = lambda: 3, id, id
+real, display, opened = egl.eglQueryDevicesEXT()[-1], egl.eglGetPlatformDisplayEXT, []
+def number(card, _):
+    if card not in NUMBERS:
+        raise egl.error.GLError(err=0)
+    return NUMBERS[card]
+egl.eglQueryDevicesEXT = lambda: ["A", "B", "C", "mesa"] if NUMBERS else ["mesa"]
+egl.eglQueryDeviceAttribEXT = number
+egl.eglGetPlatformDisplayEXT = lambda kind, card, _: opened.append(card) or display(kind, real, _)
+
+device.pick_device("cuda:1", True)
+assert make_env("reach", size=16).reset()[0].std() > 0
+print(*opened, os.environ.get("MUJOCO_EGL_DEVICE_ID"))
+"""
+
+
+@pytest.mark.parametrize(
+    ("numbers", "variables", "expected"),
+    [
+        ({"A": 2, "B": 0, "C": 1}, {}, "C None"),
+        ({"A": 1, "C": 0}, {"CUDA_VISIBLE_DEVICES": "1,2"}, "A None"),
+        ({"A": 2, "B": 0, "C": 1}, {"MUJOCO_EGL_DEVICE_ID": "0"}, "B 0"),
+        ({}, {}, "mesa None"),
+    ],
+)
+def test_a_numbered_gpu_also_renders(numbers, variables, expected):
+    """`numbers` are CUDA's for EGL's devices, which are stand-ins for this machine's one."""
+    if ensure_gl() != "egl":
+        pytest.skip("only EGL chooses among devices")
+    assert printed(f"NUMBERS = {numbers}", THREE_CARDS, **variables) == expected

@@ -6,6 +6,7 @@ import importlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tstm.core.errors import UserError
@@ -40,7 +41,8 @@ def ensure_gl() -> str:
         backend = "cgl" if sys.platform == "darwin" else "glfw"
         advice = "Choose another backend with MUJOCO_GL."
     try:
-        context = _open(backend, 16)
+        with _on_the_runs_gpu(backend):
+            context = _open(backend, 16)
         with context.as_current():
             mujoco = importlib.import_module("mujoco")
             mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50).free()
@@ -102,6 +104,35 @@ def _choose() -> str:
     if settled and not _has_display():  # imported too early, mujoco.Renderer would ask for one
         vars(sys.modules["mujoco"])["GLContext"] = importlib.reload(settled).GLContext
     return backend
+
+
+@contextlib.contextmanager
+def _on_the_runs_gpu(backend: str) -> Iterator[None]:
+    """Around the first context, which settles the GPU for the whole process.
+
+    `pick_device` leaves the number of a run's GPU in TSTM_RENDER_GPU. Where the driver says which
+    EGL device is which GPU, mujoco reads MUJOCO_EGL_DEVICE_ID as CUDA numbers them, within
+    CUDA_VISIBLE_DEVICES. dm_control reads it as EGL numbers them, so it must not stay set.
+    """
+    gpu, variable = os.environ.get("TSTM_RENDER_GPU", ""), "MUJOCO_EGL_DEVICE_ID"
+    free = backend == "egl" and gpu.isdecimal() and variable not in os.environ
+    if chosen := free and int(gpu) < _count_cuda_devices():
+        os.environ[variable] = gpu
+    try:
+        yield
+    finally:
+        if chosen:
+            del os.environ[variable]
+
+
+def _count_cuda_devices() -> int:
+    """Those that EGL can draw on: none with Mesa, as in a container without NVIDIA's library."""
+    egl, count = importlib.import_module("mujoco.egl.egl_ext"), 0
+    for device in egl.eglQueryDevicesEXT():
+        with contextlib.suppress(ImportError, egl.error.GLError):
+            egl.eglQueryDeviceAttribEXT(device, egl.EGL_CUDA_DEVICE_NV)
+            count += 1
+    return count
 
 
 def _has_display() -> bool:

@@ -1,6 +1,7 @@
 """Choose the device, and set the CPU up for many small operations."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -8,25 +9,57 @@ from contextlib import contextmanager, suppress
 import numpy as np
 import torch
 
+from tstm.core.console import log
 from tstm.core.errors import UserError, choose
+from tstm.tensors.cuda import Fault, compute_once, cuda_fault, has_nvidia_driver
 
 WORKING_MEMORY = 6 << 30
 """Bytes of a GPU that are left for the networks and their activations."""
 
 
 def pick_device(name: str, large_networks: bool) -> torch.device:
-    """`auto` takes CUDA for large networks, and otherwise the CPU."""
-    kind, _, index = name.partition(":")
+    """`auto` takes CUDA for large networks if it works, and otherwise the CPU.
+
+    Call it before the first environment is made, so that `cuda:N` also renders on that GPU.
+    """
+    kind, numbered, index = name.partition(":")
     kind = choose(kind, ["auto", "cpu", "cuda", "mps"], "device")
-    counts = {"cuda": torch.cuda.device_count(), "mps": int(torch.mps.is_available()), "cpu": 1}
+    if numbered and not (index.isdecimal() and int(index) < (128 if kind == "cuda" else 1)):
+        raise UserError(f"Device '{name}' is not available. Use auto, cpu, cuda, cuda:N or mps.")
     if kind == "auto":
-        return torch.device("cuda" if large_networks and counts["cuda"] else "cpu")
-    if not (index or "0").isdecimal() or int(index or 0) >= counts[kind]:
+        return _automatic() if large_networks else torch.device("cpu")
+    device = torch.device(kind, int(index)) if index and kind == "cuda" else torch.device(kind)
+    if fault := cuda_fault(device) if kind == "cuda" else _mps_fault() if kind == "mps" else None:
         raise UserError(
-            f"Device '{name}' is not available: torch {torch.__version__} sees {counts[kind]} "
-            f"{kind} device(s). Use --device auto, or install a torch built for that device."
+            f"Device '{name}' is not available. {fault.cause}. Use --device auto, or mend that. "
+            f"{fault.fix}"
         )
-    return torch.device(kind, int(index)) if index and kind == "cuda" else torch.device(kind)
+    if device.index is not None:
+        torch.cuda.set_device(device)  # or pinned memory and CUDA graphs would go through GPU 0
+        os.environ["TSTM_RENDER_GPU"] = str(device.index)  # for envs.gl, here and in workers
+    return device
+
+
+def _automatic() -> torch.device:
+    fault = cuda_fault(torch.device("cuda"))
+    if fault is None:
+        return torch.device("cuda")
+    if has_nvidia_driver() or torch.cuda.device_count():
+        log.warning("%s, so the CPU is used. %s", *fault)
+    else:
+        log.info("%s, so the CPU is used.", fault.cause)
+    return torch.device("cpu")
+
+
+def _mps_fault() -> Fault | None:
+    fix = "MPS needs Apple silicon and a recent macOS."
+    if not torch.mps.is_available():
+        return Fault(f"torch {torch.__version__} finds no MPS", fix)
+    try:
+        compute_once(torch.device("mps"))
+    except RuntimeError as error:
+        return Fault(f"MPS cannot start ({str(error).strip().splitlines()[0]})", fix)
+    return None
 
 
 def upload(array: np.ndarray, device: torch.device) -> torch.Tensor:
@@ -41,6 +74,7 @@ def has_room(device: torch.device, size: int) -> bool:
     """Whether a device with memory of its own can hold `size` more bytes and still compute."""
     if device.type != "cuda":
         return device.type == "meta"
+    torch.cuda.empty_cache()  # what an earlier stage left there would count as taken
     free, _ = torch.cuda.mem_get_info(device)
     return size <= free - WORKING_MEMORY
 

@@ -79,7 +79,7 @@ def _rendering() -> Finding:
         fix = "Update the graphics driver, or install libosmesa6 and set MUJOCO_GL=osmesa."
         return "failed", f"{backend} draws empty frames", fix
     renderer = renderer_name()
-    if "llvmpipe" in renderer and _has_nvidia_driver():
+    if "llvmpipe" in renderer and shutil.which("nvidia-smi"):
         fix = (
             "Install NVIDIA's EGL library. In a container, add graphics to "
             "NVIDIA_DRIVER_CAPABILITIES."
@@ -91,18 +91,18 @@ def _rendering() -> Finding:
 def _device() -> Finding:
     import torch
 
-    from tstm.tensors.device import pick_device
+    from tstm.tensors.cuda import compute_once, cuda_fault, has_nvidia_driver
 
-    device = pick_device("auto", large_networks=True)
-    torch.nn.functional.conv2d(*torch.ones(2, 1, 1, 3, 3, device=device)).item()
-    found = f"{device.type}, {resources.usable_cores()} core(s)"
-    if device.type == "cuda":
-        card = torch.cuda.get_device_properties(device)
-        found += f", {card.name} with {format_bytes(card.total_memory)}"
-    elif _has_nvidia_driver():
-        fix = "Check nvidia-smi and CUDA_VISIBLE_DEVICES, or install a CUDA build of torch."
-        return "warning", f"{found}; an NVIDIA driver is installed, but torch sees no GPU", fix
-    return "ok", found, ""
+    compute_once(torch.device("cpu"))
+    cores = f"{resources.usable_cores()} core(s)"
+    fault = cuda_fault(torch.device("cuda"))
+    if fault is None:
+        card = torch.cuda.get_device_properties()
+        gpu = f"{card.name} with {format_bytes(card.total_memory)}"
+        return "ok", f"cpu, {cores}; cuda for the paper's networks, {gpu}", ""
+    if has_nvidia_driver() or torch.cuda.device_count():
+        return "warning", f"cpu, {cores}. {fault.cause}", fault.fix
+    return "ok", f"cpu, {cores}", ""
 
 
 def _memory() -> Finding:
@@ -154,7 +154,3 @@ def _extras() -> Finding:
 
 def _installed(module: str) -> bool:
     return importlib.util.find_spec(module) is not None
-
-
-def _has_nvidia_driver() -> bool:
-    return shutil.which("nvidia-smi") is not None
