@@ -99,3 +99,23 @@ def test_a_numbered_gpu_also_renders(numbers, variables, expected):
     if ensure_gl() != "egl":
         pytest.skip("only EGL chooses among devices")
     assert printed(f"NUMBERS = {numbers}", THREE_CARDS, **variables) == expected
+
+
+def test_an_environment_from_before_a_fork_is_refused_after_it():
+    code = """
+import multiprocessing
+from tstm import make_env
+from tstm.core.errors import UserError
+env = make_env("reach", size=16)
+def child():
+    try:
+        env.reset()
+    except UserError as error:
+        print(error, flush=True)
+    env.close()
+process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+process.start()
+process.join(60)
+assert process.exitcode == 0 and env.reset()[0].std() > 0
+"""
+    assert "Call tstm.make_env after the fork" in printed(code)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tstm.core.types import Frames, Masks
-from tstm.envs.gl import ensure_gl, open_context, renderer_name
+from tstm.envs.gl import ensure_gl, lost_in_fork, open_context, refuse_after_fork, renderer_name
 from tstm.envs.parts import Parts, agent_parts
 from tstm.envs.sieve import Sieve
 
@@ -94,11 +94,13 @@ class Camera:
 
     def reload_texture(self, texture: int) -> None:
         """Take up a change to the model's texture data."""
+        refuse_after_fork()
         with self._gl.as_current():
             mujoco.mjr_uploadTexture(self._model, self._context, texture)
 
     def reload_terrain(self) -> None:
         """Take up a change to the model's height fields."""
+        refuse_after_fork()
         for field in range(self._model.nhfield):
             with self._gl.as_current():
                 mujoco.mjr_uploadHField(self._model, self._context, field)
@@ -114,6 +116,7 @@ class Camera:
 
     def _render(self) -> Frames:
         """Bottom row first, in a buffer that the next call overwrites."""
+        refuse_after_fork()
         mujoco.mjv_updateScene(
             self._model, self._data, self._option, None, self._view, _ALL, self._scene
         )
@@ -127,6 +130,8 @@ class Camera:
 
 
 def _free(gl: Any, context: mujoco.MjrContext) -> None:
+    if lost_in_fork():
+        return
     # Freed under another current context, it would delete that one's buffers and textures.
     with gl.as_current():
         context.free()

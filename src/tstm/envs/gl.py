@@ -22,6 +22,9 @@ context.make_current()
 mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50).free()
 context.free()
 """
+_bears_forks: bool | None = None
+"""Whether the renderer works on in a forked child. None until this process has opened one."""
+_lost = False
 
 
 @functools.cache
@@ -30,6 +33,8 @@ def ensure_gl() -> str:
 
     Call it before importing mujoco or dm_control, which read that variable once.
     """
+    global _bears_forks
+    refuse_after_fork()
     backend = os.environ.get("MUJOCO_GL", "").strip().lower()
     if backend:
         os.environ["MUJOCO_GL"] = backend
@@ -52,6 +57,8 @@ def ensure_gl() -> str:
         raise UserError(
             f"OpenGL does not work with the backend '{backend}' ({cause}). {advice} {_INSTALL}"
         ) from error
+    threadless = backend in ("egl", "osmesa") and os.environ.get("LP_NUM_THREADS") == "0"
+    _bears_forks = threadless and "llvmpipe" in _name_of(_open(backend, 16))
     return backend
 
 
@@ -68,12 +75,44 @@ def prepare_gl() -> None:
 
 def open_context(size: int) -> Any:
     """A new OpenGL context. Draw inside its `as_current()`, which restores the previous one."""
+    refuse_after_fork()
     return _open(ensure_gl(), size)
 
 
 @functools.cache
 def renderer_name() -> str:
-    context = open_context(16)
+    return _name_of(open_context(16))
+
+
+def lost_in_fork() -> bool:
+    """Whether this process forked from one that had opened OpenGL.
+
+    Mesa would then wait forever for threads that stayed in the parent, and a GPU's driver does
+    not survive a fork either.
+    """
+    return _lost
+
+
+def refuse_after_fork() -> None:
+    if _lost:
+        raise UserError(
+            "OpenGL does not work in this process, which forked after its parent had drawn. Call "
+            "tstm.make_env after the fork, with a task that can be pickled, or start the process "
+            "with 'spawn', as AsyncVectorEnv(..., context='spawn') does."
+        )
+
+
+def _after_fork() -> None:
+    global _lost
+    users_own = getattr(sys.modules.get("mujoco.egl"), "EGL_DISPLAY", None) is not None
+    _lost = _lost or (users_own if _bears_forks is None else not _bears_forks)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _name_of(context: Any) -> str:
     from OpenGL import GL  # only now: it settles on a backend when it is imported
 
     with context.as_current():
