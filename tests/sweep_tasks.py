@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from contextlib import suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import gymnasium as gym
@@ -31,6 +32,17 @@ class Broken(toy.Toy):
         raise ZeroDivisionError("the gearbox fell off")
 
 
+class Quitting(toy.Toy):
+    """In a sweep's command, it ends the process as if all were well."""
+
+    def step(self, action):
+        if sys.argv[1:2] == ["segmenter"]:
+            sys.exit(0)
+        if sys.argv[1:2] == ["train"] and os.getpgrp() == os.getpid():
+            os._exit(0)
+        return super().step(action)
+
+
 class Maskless(toy.Toy):
     def look(self):
         return super().look()[0], {}
@@ -38,6 +50,7 @@ class Maskless(toy.Toy):
 
 gym.register("Maskless-v0", Maskless, max_episode_steps=toy.STEPS)
 gym.register("Stalling-v0", Stalling, max_episode_steps=toy.STEPS)
+gym.register("Quitting-v0", Quitting, max_episode_steps=toy.STEPS)
 gym.register("Broken-v0", Broken, max_episode_steps=toy.STEPS)
 
 
@@ -67,3 +80,33 @@ def marked(marker):
     """Every process that was started with this $STALL, whoever its parent is now."""
     everyone = psutil.process_iter(["environ"])
     return alive(p for p in everyone if (p.info["environ"] or {}).get("STALL") == str(marker))
+
+
+def assert_closed_to_strangers(pool):
+    """Of a pool that the test started on loopback, with at least one worker."""
+    import pytest  # not above, since every run of a sweep imports this module
+    from distributed import Security
+    from distributed.core import rpc
+
+    async def ask(address, security):
+        async with rpc(address, 1, connection_args=security.get_connection_args("client")) as node:
+            return await node.identity()
+
+    client = pool.client
+    info = client.scheduler_info(n_workers=-1)
+    nannies = [worker["nanny"] for worker in info["workers"].values() if worker["nanny"]]
+    assert info["workers"]
+    no_key, other_key = Security(), Security.temporary()
+    other_key.tls_ca_file = client.security.tls_ca_file  # it trusts the pool, so the pool decides
+    for address in (info["address"], *info["workers"], *nannies):
+        assert address.startswith("tls://127.0.0.1:")
+        assert client.sync(ask, address, client.security)["id"]
+        for stranger in ((address.replace("tls", "tcp"), no_key), (address, other_key)):
+            with pytest.raises(OSError):
+                client.sync(ask, *stranger)
+    for node in (info, *info["workers"].values()):
+        for route in ("/health", "/metrics", "/json/identity.json", "/info/main/logs.html"):
+            connection = HTTPConnection("127.0.0.1", node["services"]["dashboard"])
+            connection.request("GET", route)
+            assert connection.getresponse().status == 404
+            connection.close()

@@ -10,16 +10,27 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stderr, suppress
 from types import SimpleNamespace
 
+import dask
 import psutil
 import pytest
+from distributed import Security
 from safetensors.numpy import load_file
-from sweep_tasks import BROKEN, STALLING, alive, marked, stalled, wait_for
+from sweep_tasks import (
+    BROKEN,
+    STALLING,
+    alive,
+    assert_closed_to_strangers,
+    marked,
+    stalled,
+    wait_for,
+)
 
 from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.core.metrics import read_metrics
+from tstm.core.runs import RunFolder
 from tstm.workflow.sweep import pools
-from tstm.workflow.sweep.task import Place, run_command
+from tstm.workflow.sweep.task import Place, has_finished, run_command
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 SWEEP = f"""
@@ -37,6 +48,15 @@ def command(folder, *options):
     (folder / "toy.toml").write_text(SWEEP)
     out = ["--out", str(folder / "out"), "--device", "cpu", "--snapshot-seconds", "0"]
     return ["sweep", str(folder / "toy.toml"), *out, *options]
+
+
+def tls_settings(security):
+    """Dask's configuration, for every role."""
+    roles = ("client", "scheduler", "worker")
+    settings = {"ca-file": security.tls_ca_file}
+    settings |= {f"{role}.cert": security.tls_client_cert for role in roles}
+    settings |= {f"{role}.key": security.tls_client_key for role in roles}
+    return {f"distributed.comm.tls.{name}": value for name, value in settings.items()}
 
 
 def results(run):
@@ -118,13 +138,23 @@ def test_the_same_command_again_skips_what_is_finished(local, capsys):
     assert (local.out / "report/runs.csv").read_text().count("the gearbox fell off") == 2
 
 
-def test_a_killed_worker_changes_no_result_and_leaves_no_process(local, tmp_path):
+def test_a_killed_worker_changes_no_result_and_leaves_no_process(local, tmp_path, monkeypatch):
+    """On a cluster of the user's, with TLS from Dask's own configuration."""
+    settings = tls_settings(Security.temporary())
+    for name, content in settings.items():
+        (tmp_path / name).write_text(content)
+        settings[name] = str(tmp_path / name)
+        monkeypatch.setenv(
+            f"DASK_{name.upper().replace('.', '__').replace('-', '_')}", settings[name]
+        )
     marker, contact = tmp_path / "stalled", tmp_path / "scheduler.json"
-    with ThreadPoolExecutor(1) as thread, ExitStack() as stack:
+    with dask.config.set(settings), ThreadPoolExecutor(1) as thread, ExitStack() as stack:
         scheduler = ["dask", "scheduler", *LOOPBACK, "--port", "0", "--scheduler-file", contact]
+        scheduler += ["--protocol", "tls"]
         cluster = [stack.enter_context(started(marker, *scheduler))]
         wait_for(lambda: contact.exists() and contact.read_text().endswith("}"), "the scheduler")
         address = json.loads(contact.read_text())["address"]
+        assert address.startswith("tls://")
         for _ in range(2):
             worker = ["dask", "worker", address, *LOOPBACK, "--nthreads", "1", "--no-nanny"]
             cluster.append(stack.enter_context(started(marker, *worker, "--memory-limit", "0")))
@@ -164,12 +194,16 @@ def test_a_command_ends_when_its_sweep_leaves_the_scheduler(tmp_path):
 
     os.mkfifo(tmp_path / "sweep.json")  # a report waits for ever to read it
     words = ["report", str(tmp_path), "--out", str(tmp_path / "report")]
-    with pools.local_pool(1, "cpu") as cluster:
+    with (
+        pools.local_pool(1, "cpu") as cluster,
+        dask.config.set(tls_settings(cluster.client.security)),
+    ):
         address = cluster.client.scheduler.address
         with pytest.raises(UserError, match="offers a GPU"), pools.remote_pool(address, "cuda"):
             pass
         with pools.remote_pool(address, "auto") as pool:
-            future = pool.client.submit(run_command, Place(tmp_path, tmp_path, 1), "stuck", words)
+            place = Place(tmp_path, tmp_path, 1)
+            future = pool.client.submit(run_command, place, "stuck", words, None)
             running = wait_for(commands, "the command to start")
             assert not future.done()
         wait_for(lambda: not alive(running), "the command to end")
@@ -184,3 +218,26 @@ def test_a_scheduler_that_does_not_answer_is_named(tmp_path, capsys, monkeypatch
         assert main(command(tmp_path, "--scheduler", address)) == 2
     assert f"No Dask scheduler answers at {address}" in capsys.readouterr().err
     assert not (tmp_path / "out/sweep.json").exists()
+
+
+def test_local_workers_and_their_scheduler_refuse_a_client_with_no_credential(tmp_path, capsys):
+    with pools.local_pool(1, "cpu") as pool:
+        assert_closed_to_strangers(pool)
+        assert main(command(tmp_path, "--scheduler", pool.client.scheduler.address)) == 2
+    assert "distributed.comm.tls in Dask's configuration" in capsys.readouterr().err
+
+
+def test_a_command_that_exits_with_0_before_its_end_has_failed(tmp_path, capsys):
+    task = ["--tasks", "sweep_tasks:Quitting-v0", "--methods", "tstm", "sac", *ONE_RUN]
+    assert main(command(tmp_path, *task, "--view.shrink", "1", "--workers", "1")) != 0
+    said = capsys.readouterr().err
+    summary = said.partition("2 of 2 run(s) failed:")[2]
+    assert "Finished" not in said and summary.count("before its work was done") == 2
+
+
+def test_a_run_has_finished_only_with_all_of_its_scores_and_files(own_toy_run):
+    run = RunFolder(own_toy_run)
+    scenes = list(results(own_toy_run)[0])
+    assert has_finished(run, scenes) and not has_finished(run, [*scenes, "another"])
+    (own_toy_run / "preview.gif").unlink()
+    assert not has_finished(run, scenes)

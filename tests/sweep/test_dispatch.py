@@ -17,14 +17,14 @@ class Ended:
         self.done, self.result, self.release = lambda: True, lambda: outcome, lambda: None
 
 
-def endings(out, names, attempt, objection=lambda: None):
-    def submit(function, place, name, words, **options):
+def endings(out, names, attempt, objection=lambda: None, after=None, earlier=()):
+    def submit(function, place, name, words, scenes, **options):
         return Ended(attempt(name))
 
     client = SimpleNamespace(status="running", submit=submit)
     pool = SimpleNamespace(client=client, device="cpu", slots=lambda: (1, {}), want=lambda _: None)
-    commands = [Command(name, []) for name in names]
-    return list(dispatch(commands, pool, Place(out, out, 1), objection))
+    commands = [Command(name, [], after) for name in names]
+    return list(dispatch(commands, pool, Place(out, out, 1), {}, objection, dict(earlier)))
 
 
 @pytest.mark.parametrize(("saves", "tries", "failure"), [(0, 3, PREEMPTED.failure), (20, 21, None)])
@@ -52,3 +52,9 @@ def test_nothing_starts_after_an_objection(tmp_path):
 
     found = endings(tmp_path, "abc", attempt, lambda: "Edited." if made else None)
     assert (found, made) == ([("a", None), ("b", "Edited."), ("c", "Edited.")], ["a"])
+
+
+@pytest.mark.parametrize(("ended", "failure"), [(None, None), ("No.", "Its segmenter failed: No.")])
+def test_a_run_follows_a_segmenter_that_another_pool_trained(tmp_path, ended, failure):
+    found = endings(tmp_path, "a", lambda _: Outcome(), after="s", earlier={"s": ended})
+    assert found == [("a", failure)]

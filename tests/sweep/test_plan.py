@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import toy
@@ -16,11 +15,9 @@ from tstm.report.manifest import write_manifest
 from tstm.report.published import ablation_name, published_figure
 from tstm.workflow.recipe import resolve_recipe
 from tstm.workflow.sweep.grid import BUILT_IN, read_sweep
-from tstm.workflow.sweep.machines import Machines
 from tstm.workflow.sweep.plan import _file_name, make_plan, stage_1_settings
-from tstm.workflow.sweep.pools import Pool
 from tstm.workflow.sweep.run import _entries
-from tstm.workflow.sweep.task import Place, cause, child_environment
+from tstm.workflow.sweep.task import cause
 
 TOY = f'recipe = "smoke"\ntasks = ["{toy.TASK}"]\n'
 
@@ -268,24 +265,6 @@ def test_a_dry_run_lists_500_runs_and_scales_measured_time_by_steps(capsys):
     (first / "rl/done.json").write_text('{"seconds": 3600}')
     assert main(words) == 0
     assert capsys.readouterr().out.splitlines()[2].split()[-3:] == ["10.0", "h", "measured"]
-
-
-def test_each_local_worker_gets_a_gpu_of_its_own(monkeypatch):
-    monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 3")
-    machines = Machines.choose(threads=4)
-    assert (machines.device, machines.count_workers({}, runs=9)) == ("cuda", 2)
-    place = Place(Path(), Path(), machines.threads, machines.gpus)
-    children = [child_environment({"OMP_NUM_THREADS": "1"}, place, worker) for worker in (0, 1)]
-    assert [child["CUDA_VISIBLE_DEVICES"] for child in children] == ["5", "3"]
-    assert children[0]["OMP_NUM_THREADS"] == "4"
-
-
-@pytest.mark.parametrize(("device", "slots"), [("auto", (1, {"GPU": 1})), ("cpu", (10, {}))])
-def test_a_gpu_is_one_slot_however_many_threads_its_worker_has(device, slots):
-    workers = {"a": {"nthreads": 8, "resources": {"GPU": 1}}, "b": {"nthreads": 2, "resources": {}}}
-    client = SimpleNamespace(scheduler_info=lambda n_workers: {"workers": workers})
-    assert Pool(client, device).slots() == slots
 
 
 def test_the_cause_is_the_error_and_not_the_progress_bar():

@@ -25,11 +25,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     for axis in ("tasks", "methods", "seeds"):
         add(f"--{axis}", nargs="+", metavar=axis[:-1].upper(), help="in place of the sweep's own")
     add("--variants", nargs="+", metavar="NAME", help="only these of the sweep's variants")
-    add("--workers", type=int, metavar="N", help="runs at once; default: one a GPU, or one a core")
+    add("--workers", type=int, metavar="N", help="runs at once; default: one a core, or one a GPU")
     add("--scheduler", metavar="ADDRESS", help="use the workers of this Dask scheduler")
     add("--slurm", metavar="FILE", help="hold --workers Slurm jobs, as FILE describes them")
-    add("--device", default="auto", help="auto (default), cpu, cuda or mps")
-    add("--threads", type=int, metavar="N", help="cores for each run; default: 1, or a Slurm job's")
+    add("--device", default="auto", help="auto (default: CUDA for large networks), cpu, cuda, mps")
+    add("--threads", type=int, metavar="N", help="cores a run; default: 1, a GPU's or a job's")
     add("--data", metavar="DIR", help="the benchmark's videos; default: $TSTM_DATA, or your cache")
     add("--snapshot-seconds", type=float, metavar="S", help="as for tstm train")
 

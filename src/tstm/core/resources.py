@@ -15,6 +15,8 @@ from tstm.core.errors import UserError
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+MOST_THREADS = 16
+"""That a run takes unless it is given more."""
 _workers_peak = 0
 
 
@@ -105,4 +107,4 @@ def _numbers(path: Path) -> list[int]:
 def count_threads(threads: int | None) -> int:
     if threads is not None and not 1 <= threads <= 1024:
         raise UserError(f"--threads must be from 1 to 1024, not {threads}.")
-    return threads or min(usable_cores(), 16)
+    return threads or min(usable_cores(), MOST_THREADS)

@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 import torch
@@ -33,8 +34,8 @@ class Cost:
     """Once its replay is deleted."""
 
 
-def run_costs(plan: Plan, on_gpu: bool, threads: int) -> dict[str, Cost]:
-    """Bytes for each unfinished run. A run that cannot be set up here is left out."""
+def run_costs(out: Path, runs: list[PlannedRun], on_gpu: bool, threads: int) -> dict[str, Cost]:
+    """Bytes for each run. A run that cannot be set up here is left out."""
     jobs: dict[str, Job] = {}
     budgets: dict[str, Budget | None] = {}
     keys: dict[str, str] = {}
@@ -45,14 +46,14 @@ def run_costs(plan: Plan, on_gpu: bool, threads: int) -> dict[str, Cost]:
         task, recipe = run.row.task, run.recipe
         try:
             if (env := f"{task.name} {recipe.env!r}") not in jobs:
-                jobs[env] = Job.prepare(task, recipe, plan.out / run.name, "cpu", threads)
+                jobs[env] = Job.prepare(task, recipe, out / run.name, "cpu", threads)
             device = torch.device("cuda" if on_gpu else "cpu")
             return estimate(dataclasses.replace(jobs[env], recipe=recipe, device=device))
         except Exception as error:  # a user's environment or method may raise anything
             problems.setdefault(str(error) or type(error).__name__, run.name)
             return None
 
-    for run in plan.unfinished:
+    for run in runs:
         if run.row.folder not in keys:
             # Rates and weights change no size, except by being zero.
             settings = flatten(run.row.recipe.stored()).values()

@@ -5,9 +5,10 @@ from tstm.core.console import log
 from tstm.core.resources import format_bytes
 from tstm.report.formats import aligned
 from tstm.workflow.recipe import recipe_name
-from tstm.workflow.sweep.costs import SMALL_NETWORKS, Cost, peak_disk, run_costs, run_times
+from tstm.workflow.sweep.costs import SMALL_NETWORKS, Cost, peak_disk, run_times
 from tstm.workflow.sweep.machines import Machines
 from tstm.workflow.sweep.plan import Plan
+from tstm.workflow.sweep.shifts import Shift, plan_shifts
 
 _BASES = {
     "measured": "seconds a step of the most alike trained runs of this sweep",
@@ -17,8 +18,8 @@ _BASES = {
 
 
 def describe_plan(plan: Plan, machines: Machines) -> str:
-    costs = run_costs(plan, machines.device == "cuda", machines.threads)
-    times = run_times(plan)
+    shifts = plan_shifts(plan, machines)
+    costs, times = _costs(shifts), run_times(plan)
     rows = [["run", "state", "memory", "disk", "time", "basis"]]
     for run in plan.runs:
         cost, time = costs.get(run.name), times.get(run.name)
@@ -28,20 +29,20 @@ def describe_plan(plan: Plan, machines: Machines) -> str:
     lines = [aligned(rows), "", work_left(plan)]
     if not times:
         return "\n".join(lines)
-    workers = machines.count_workers(costs, len(plan.unfinished))
-    check_disk(plan, costs, workers)
-    seconds = [time for time, _ in times.values()]
-    total = f"About {_duration(sum(seconds))} of runs"
+    check_disk(plan, shifts)
+    total = f"About {_duration(sum(time for time, _ in times.values()))} of runs"
     if machines.scheduler is None:
-        total += f", or {_duration(max(sum(seconds) / workers, *seconds))} on {workers} worker(s)"
-    lines.append(f"{total}, and up to {format_bytes(peak_disk(costs, workers))} of disk.")
+        spans = []
+        for shift in shifts:
+            seconds = [times[c.name][0] for c in shift.commands if c.name in times]
+            spans.append(max([sum(seconds) / shift.workers, *seconds]))
+        total += f", or {_duration(sum(spans))} on {', then '.join(map(staff, shifts))}"
+    lines.append(f"{total}, and up to {format_bytes(_disk(shifts))} of disk.")
     used = {basis for _, basis in times.values()}
     lines += [f"{basis}: {about}." for basis, about in _BASES.items() if basis in used]
     lines.append("Times count a started run in full, and leave out the final evaluation.")
-    if machines.slurm is not None:
-        from tstm.workflow.sweep.slurm import job_script
-
-        lines += ["", "Each Slurm job runs:", "", job_script(machines.slurm, plan.out)]
+    for shift in shifts:
+        lines += ["", "Each Slurm job runs:", "", shift.script] if shift.script else []
     return "\n".join(lines)
 
 
@@ -53,12 +54,24 @@ def work_left(plan: Plan) -> str:
     )
 
 
-def check_disk(plan: Plan, costs: dict[str, Cost], workers: int) -> None:
-    if (needed := peak_disk(costs, workers)) > (free := resources.free_disk(plan.out)):
+def staff(shift: Shift) -> str:
+    return f"{shift.workers} {shift.machines.device.upper()} worker(s) of {shift.threads} thread(s)"
+
+
+def check_disk(plan: Plan, shifts: list[Shift]) -> None:
+    if (needed := _disk(shifts)) > (free := resources.free_disk(plan.out)):
         log.warning(
             "These runs need up to %s on the disk of %s, and %s is free.",
             *(format_bytes(needed), plan.out, format_bytes(free)),
         )
+
+
+def _costs(shifts: list[Shift]) -> dict[str, Cost]:
+    return {name: cost for shift in shifts for name, cost in shift.costs.items()}
+
+
+def _disk(shifts: list[Shift]) -> float:
+    return peak_disk(_costs(shifts), max((shift.workers for shift in shifts), default=0))
 
 
 def _duration(seconds: float) -> str:

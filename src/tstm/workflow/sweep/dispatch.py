@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,19 +24,30 @@ Dask reruns it if its worker dies."""
 
 
 def dispatch(
-    commands: list["Command"], pool: Pool, place: Place, objection: Callable[[], str | None]
+    commands: list["Command"],
+    pool: Pool,
+    place: Place,
+    scenes: Mapping[str, list[str]],
+    objection: Callable[[], str | None],
+    earlier: Mapping[str, str | None],
 ) -> Iterator[tuple[str, str | None]]:
     """Yield each command's name as it ends, with the cause if it failed.
 
+    `scenes` has each run's, and `earlier` what was yielded for the commands of another pool.
     `objection` is asked before each start. If it names a cause, the waiting commands fail with it.
 
     No more are submitted than there are slots. Dask would queue the rest at particular workers,
     where one may wait for hours while another worker is idle.
     """
     waiting, running = list(commands), dict[Future, "Command"]()
-    done, tries, idle = set[str](), Counter[str](), False
+    done, tries, idle = dict(earlier), Counter[str](), False
     saved: dict[str, int] = {}
-    while waiting or running:
+    while True:
+        for command in [c for c in waiting if c.after and done.get(c.after)]:
+            waiting.remove(command)
+            yield command.name, f"Its segmenter failed: {done[str(command.after)]}"
+        if not (waiting or running):
+            return
         if pool.client.status != "running":
             raise _lost()
         pool.want(len(waiting) + len(running))
@@ -52,11 +64,10 @@ def dispatch(
             waiting.remove(command)
             saved[command.name] = _last_saved(place.out / command.name)
             tries[command.name] += 1
-            words = [*command.words, "--device", pool.device, "--threads", str(place.threads)]
-            options = {"pure": False, "resources": resources or None}
-            running[pool.client.submit(run_command, place, command.name, words, **options)] = (
-                command
-            )
+            here = replace(place, threads=place.threads or pool.threads())
+            words = [*command.words, "--device", pool.device, "--threads", str(here.threads)]
+            task = run_command, here, command.name, words, scenes.get(command.name)
+            running[pool.client.submit(*task, pure=False, resources=resources or None)] = command
             log.info("Started %s", command.name)
         for future in _ended(list(running)):
             command, outcome = running.pop(future), _outcome(future)
@@ -67,11 +78,8 @@ def dispatch(
                 log.warning("%s will be resumed. %s", command.name, outcome.failure)
                 waiting.insert(0, command)
                 continue
-            done.add(command.name)
+            done[command.name] = outcome.failure
             yield command.name, outcome.failure
-            for other in [c for c in waiting if outcome.failure and c.after == command.name]:
-                waiting.remove(other)
-                yield other.name, f"Its segmenter failed: {outcome.failure}"
 
 
 def _last_saved(run: Path) -> int:

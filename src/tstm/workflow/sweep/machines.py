@@ -2,7 +2,7 @@
 
 import os
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ import torch
 from tstm.core import resources
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose, require_extra
-from tstm.core.resources import count_threads, format_bytes
+from tstm.core.resources import MOST_THREADS, count_threads, format_bytes
 from tstm.tensors.device import pick_device
 from tstm.workflow.sweep.costs import Cost
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Machines:
     workers: int | None
-    threads: int
+    threads: int | None
     device: str
     scheduler: str | None = None
     slurm: "SlurmSettings | None" = None
@@ -48,19 +48,33 @@ class Machines:
                 raise UserError("--scheduler brings its own workers. Drop --workers and --slurm.")
             host, _, port = scheduler.rpartition("://")[2].rpartition(":")
             if not (host.strip() and port.isdecimal() and 0 < int(port) < 2**16):
-                raise UserError(f"--scheduler takes tcp://HOST:PORT, not '{scheduler}'.")
-            return cls(None, threads or 1, device, scheduler)
+                raise UserError(
+                    f"--scheduler takes tcp://HOST:PORT or tls://HOST:PORT, not '{scheduler}'."
+                )
+            return cls(None, threads, device, scheduler)
         if slurm is None:
-            return cls(workers, threads or 1, pick_device(device, True).type)
-        require_extra("sweep", "distributed", "dask_jobqueue")
+            return cls(workers, threads, device)
+        require_extra("sweep", "distributed", "dask_jobqueue", "cryptography")
         from tstm.workflow.sweep.slurm import read_slurm
 
         job = read_slurm(Path(slurm).expanduser())
         if workers is None:
             raise UserError("With --slurm, say how many jobs to hold at once: --workers N.")
-        if device not in ("auto", used := "cuda" if job.gpu else "cpu"):
-            raise UserError(f"`gpu` in {slurm} chooses the device, {used}. Drop --device.")
-        return cls(workers, threads or job.cores, used, slurm=job)
+        if device == "mps":
+            raise UserError("Slurm jobs run on the cpu or on cuda. Drop --device.")
+        if (gpu := job.named_gpu) is not None:
+            if device not in ("auto", used := "cuda" if gpu else "cpu"):
+                raise UserError(f"{slurm} chooses the device, {used}. Drop --device.")
+            device = used
+        return cls(workers, threads or job.cores, device, slurm=job)
+
+    def for_networks(self, large: bool) -> "Machines":
+        """With `auto` settled as in `tstm train`, but for the GPUs that a scheduler may offer."""
+        if self.local:
+            return replace(self, device=pick_device(self.device, large).type)
+        if self.device != "auto":
+            return self
+        return replace(self, device="cpu" if not large else "cuda" if self.slurm else "auto")
 
     @property
     def local(self) -> bool:
@@ -82,7 +96,8 @@ class Machines:
         if not self.local:
             return min(self.workers or 1, runs)
         available = resources.available_memory()
-        slots = resources.usable_cores() // self.threads if self.device == "cpu" else len(self.gpus)
+        cores = resources.usable_cores() // (self.threads or 1)
+        slots = cores if self.device == "cpu" else len(self.gpus)
         workers = min(self.workers or max(min(slots, int(available // each)), 1), runs)
         if workers * each > available:
             log.warning(
@@ -91,13 +106,20 @@ class Machines:
             )
         return workers
 
+    def threads_each(self, workers: int) -> int | None:
+        """As asked; or else one on the CPU, and beside a GPU a share of the cores."""
+        if self.threads or not self.local:
+            return self.threads
+        share = 1 if self.device == "cpu" else resources.usable_cores() // workers
+        return min(max(share, 1), MOST_THREADS)
+
     def pool(self, workers: int, out: Path) -> AbstractContextManager["Pool"]:
         from tstm.workflow.sweep.pools import local_pool, remote_pool
 
         if self.slurm is not None:
             from tstm.workflow.sweep.slurm import slurm_pool
 
-            return slurm_pool(self.slurm, workers, out)
+            return slurm_pool(self.slurm, self.device, workers, out)
         if self.scheduler is not None:
             return remote_pool(self.scheduler, self.device)
         return local_pool(workers, self.device)

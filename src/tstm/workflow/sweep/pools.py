@@ -9,11 +9,18 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster
 
+from tstm.core.console import log
 from tstm.core.errors import UserError
+from tstm.core.resources import MOST_THREADS
 
 CONNECT_SECONDS = 10
 NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
 """Dask serves HTTP even without its dashboard, by default on every interface."""
+NO_HTTP_ROUTES: dict[str, list[str]] = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+}
+"""They ask for no credential, and would show logs and tasks to every account on the machine."""
 NO_SELF_WATCHING = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
@@ -40,20 +47,27 @@ class Pool:
             return gpus, {"GPU": 1}
         return sum(worker["nthreads"] for worker in workers), {}
 
+    def threads(self) -> int:
+        """For each command: the workers' threads for each of their GPUs, or else one."""
+        offering = [w for w in self.workers() if w["resources"].get("GPU", 0) >= 1]
+        shares = [w["nthreads"] // int(w["resources"]["GPU"]) for w in offering]
+        return min(max(min(shares, default=1), 1), MOST_THREADS) if self.device == "cuda" else 1
+
     def want(self, commands: int) -> None:
         """Told again and again how many commands are left."""
 
 
 @contextmanager
 def local_pool(workers: int, device: str) -> Iterator[Pool]:
-    """On loopback alone: whoever reaches a scheduler can run code on its workers."""
+    """A scheduler runs any client's code, so this one demands a key that is made for it alone."""
     environment = dict(os.environ)
     try:
         with (
-            dask.config.set(NO_SELF_WATCHING),
+            dask.config.set(NO_SELF_WATCHING | NO_HTTP_ROUTES),
             LocalCluster(
                 host="127.0.0.1",
-                protocol="tcp://",
+                protocol="tls://",
+                security=True,
                 processes=True,
                 dashboard_address=None,
                 scheduler_kwargs=dict(NO_DASHBOARD),
@@ -75,13 +89,21 @@ def local_pool(workers: int, device: str) -> Iterator[Pool]:
 
 @contextmanager
 def remote_pool(address: str, device: str) -> Iterator[Pool]:
+    """Credentials come from Dask's own configuration."""
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise UserError(
-            f"No Dask scheduler answers at {address} ({error}). Start one with `dask scheduler`, "
-            "and give the address that it prints."
+            f"No Dask scheduler answers at {address}, or it refuses this client ({error}). Give "
+            "the address that `dask scheduler` prints. For tls://, set ca-file, client.cert and "
+            "client.key under distributed.comm.tls in Dask's configuration: see docs/sweeps.md."
         ) from None
+    if client.scheduler.address.startswith("tcp://"):
+        log.warning(
+            "The scheduler at %s asks for no credential, so whoever reaches it can run code on its "
+            "workers. docs/sweeps.md shows how to start it with TLS.",
+            address,
+        )
     with client:
         pool = Pool(client, device)
         if device == "cuda" and pool.workers() and not pool.slots()[0]:

@@ -8,10 +8,10 @@ from tstm.core.errors import require_extra
 from tstm.core.runs import RunFolder
 from tstm.report.manifest import Entry, read_manifest, write_manifest
 from tstm.workflow.recipe import recipe_name, setting_names
-from tstm.workflow.sweep.costs import run_costs
-from tstm.workflow.sweep.describe import check_disk, work_left
+from tstm.workflow.sweep.describe import check_disk, staff, work_left
 from tstm.workflow.sweep.machines import Machines
 from tstm.workflow.sweep.plan import Plan
+from tstm.workflow.sweep.shifts import plan_shifts
 
 
 def run_plan(plan: Plan, machines: Machines, options: list[str]) -> dict[str, str]:
@@ -19,42 +19,43 @@ def run_plan(plan: Plan, machines: Machines, options: list[str]) -> dict[str, st
 
     Returns the cause and the log file of each run that failed.
     """
-    require_extra("sweep", "distributed")
+    require_extra("sweep", "distributed", *(["cryptography"] * (machines.scheduler is None)))
     from tstm.workflow.sweep.dispatch import dispatch
     from tstm.workflow.sweep.task import Place
 
-    commands = [
-        dataclasses.replace(command, words=command.words + options * (command.words[0] == "train"))
-        for command in plan.commands()
-    ]
     log.info("%s", work_left(plan))
-    sized = commands and machines.scheduler is None
-    costs = run_costs(plan, machines.device == "cuda", machines.threads) if sized else {}
-    workers = machines.count_workers(costs, len(plan.unfinished))
-    check_disk(plan, costs, workers)
-    place = Place(plan.out, Path.cwd(), machines.threads, machines.gpus)
-    segmenters = {command.name: command.after for command in commands}
+    shifts = plan_shifts(plan, machines, sized=machines.scheduler is None)
+    check_disk(plan, shifts)
+    segmenters = {command.name: command.after for shift in shifts for command in shift.commands}
+    scenes = {run.name: run.row.scenes for run in plan.runs}
+    ended: dict[str, str | None] = {}
     failures: dict[str, str] = {}
     with RunFolder(plan.out).locked():
         entries = _entries(plan)
-        if not commands:
+        if not shifts:
             write_manifest(plan.out, entries)
-            return failures
-        with machines.pool(workers, plan.out) as pool:
-            write_manifest(plan.out, entries)
-            log.info("Each run's progress is in %s", plan.out / "logs")
-            endings = dispatch(commands, pool, place, plan.objection)
-            for count, (name, failure) in enumerate(endings, 1):
-                news = f"FAILED {name}: {failure}" if failure else f"Finished {name}"
-                log.info("[%d/%d] %s", count, len(commands), news)
-                if failure:
-                    culprit = segmenters[name] if segmenters[name] in failures else name
-                    logged = place.log_file(culprit or name)
-                    failures[name] = f"{failure} (log: {logged})" if logged.exists() else failure
-                if failure and name in entries:
-                    entries[name].failure = failure
-                    write_manifest(plan.out, entries)
-    return {name: failure for name, failure in failures.items() if name in entries}
+        for shift in shifts:
+            commands = [
+                dataclasses.replace(c, words=c.words + options * (c.name in scenes))
+                for c in shift.commands
+            ]
+            place = Place(plan.out, Path.cwd(), shift.threads, shift.machines.gpus)
+            with shift.machines.pool(shift.workers, plan.out) as pool:
+                write_manifest(plan.out, entries)
+                if machines.scheduler is None:
+                    log.info("Using %s.", staff(shift))
+                log.info("Each run's progress is in %s", plan.out / "logs")
+                for name, failure in dispatch(commands, pool, place, scenes, plan.objection, ended):
+                    ended[name] = failure
+                    news = f"FAILED {name}: {failure}" if failure else f"Finished {name}"
+                    log.info("[%d/%d] %s", len(ended), len(segmenters), news)
+                    if failure and name in scenes:
+                        segmenter = segmenters[name] or name
+                        logged = place.log_file(segmenter if ended.get(segmenter) else name)
+                        failures[name] = failure + f" (log: {logged})" * logged.exists()
+                        entries[name].failure = failure
+                        write_manifest(plan.out, entries)
+    return failures
 
 
 def _entries(plan: Plan) -> dict[str, Entry]:

@@ -1,28 +1,35 @@
 """Workers as Slurm jobs, through dask-jobqueue. Each job is one slot."""
 
 import re
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
+import dask
 from dask.utils import parse_bytes
-from distributed import Client
+from distributed import Client, Security
 from pydantic import Field, ValidationError, model_validator
 
 from tstm.core.errors import UserError, choose
 from tstm.core.settings import Settings
 from tstm.workflow.sweep.grid import read_toml
-from tstm.workflow.sweep.pools import NO_DASHBOARD, Pool
+from tstm.workflow.sweep.pools import NO_DASHBOARD, NO_HTTP_ROUTES, Pool
 
 # Importing dask-jobqueue makes Ctrl-C exit with status 0, as if the sweep had finished.
 _on_ctrl_c = signal.getsignal(signal.SIGINT)
 from dask_jobqueue.slurm import SLURMCluster, SLURMJob  # noqa: E402
 
 signal.signal(signal.SIGINT, _on_ctrl_c)
+
+KEYS = ".keys"
+"""The folder in --out that holds the jobs' credential while the sweep lasts."""
+_NOT_IN_A_LINE = r"[\x00-\x1f\x7f\ud800-\udfff]"
 
 
 class SlurmSettings(Settings):
@@ -34,7 +41,8 @@ class SlurmSettings(Settings):
     host: str | None = None
     """In its place: this machine's address as the nodes see it."""
     cores: int = Field(4, ge=1, le=1024)
-    gpu: bool = True
+    gpu: bool | None = None
+    """By default, only jobs for the paper's networks ask for one."""
     partition: str | None = None
     account: str | None = None
     directives: tuple[str, ...] = ()
@@ -49,6 +57,16 @@ class SlurmSettings(Settings):
             )
         if self.host and not self.host.strip("0.:[]* "):
             raise ValueError("host must be one address of this machine, not all of them")
+        for name in ("interface", "host", "partition", "account"):
+            allowed = r"[\w.:%\[\]-]*" if name == "host" else r"[\w.:,@+=/-]*"
+            if not re.fullmatch(allowed, value := getattr(self, name) or ""):
+                raise ValueError(f"{name} must be a plain name, not {value!r}")
+        for line in self.directives:
+            if re.search(_NOT_IN_A_LINE, line.replace("\t", " ")):
+                raise ValueError(
+                    f"each of directives is one #SBATCH line, which {line!r} is not. Lines for "
+                    "the shell go in prologue"
+                )
         if not re.fullmatch(r"(\d+-)?\d+(:\d\d){0,2}", self.walltime):
             raise ValueError('write walltime as "24:00:00" or "2-00:00:00"')
         if not re.fullmatch(r"\d+(\.\d+)? ?[MGT](i?B)?", self.memory, re.IGNORECASE):
@@ -60,10 +78,22 @@ class SlurmSettings(Settings):
         """Slurm's own "24G" counts in powers of two."""
         return parse_bytes(self.memory + ("" if self.memory[-1] in "Bb" else "iB"))
 
-    def job_options(self) -> dict[str, Any]:
-        asks_gpu = any(re.match(r"--gres\b.*gpu|--gpus|-G", line) for line in self.directives)
-        gpu = ["--gres=gpu:1"] if self.gpu and not asks_gpu else []
+    @property
+    def directs_gpu(self) -> bool:
+        return any(re.match(r"--gres\b.*gpu|--gpus|-G", line) for line in self.directives)
+
+    @property
+    def named_gpu(self) -> bool | None:
+        """Whether to use a GPU, if the file says."""
+        return True if self.gpu is None and self.directs_gpu else self.gpu
+
+    def job_options(self, device: str, out: Path) -> dict[str, Any]:
+        """dask-jobqueue pastes all of these into the script as they are."""
+        gpu = ["--gres=gpu:1"] if device == "cuda" and not self.directs_gpu else []
+        cert, key = (shlex.quote(str(path)) for path in _key_files(out))
         worker = ["--memory-limit", "0", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+        worker += ["--tls-ca-file", cert, "--tls-cert", cert, "--tls-key", key]
+        no_routes = "export DASK_DISTRIBUTED__WORKER__HTTP__ROUTES='[]'"
         return {
             "job_name": "tstm",
             "cores": 1,  # the worker's threads: one run at a time, which gets all of `job_cpu`
@@ -74,9 +104,11 @@ class SlurmSettings(Settings):
             "queue": self.partition,
             "account": self.account,
             "interface": self.interface,
-            "job_extra_directives": [*gpu, *self.directives],
-            "job_script_prologue": list(self.prologue),
-            "worker_extra_args": worker + (["--resources", "GPU=1"] if self.gpu else []),
+            "protocol": "tls://",
+            "python": dask.config.get("jobqueue.slurm.python", None) or shlex.quote(sys.executable),
+            "job_extra_directives": [*gpu, *self.directives, _output(out)],
+            "job_script_prologue": [no_routes, *self.prologue],
+            "worker_extra_args": worker + (["--resources", "GPU=1"] if device == "cuda" else []),
         }
 
 
@@ -94,15 +126,53 @@ def read_slurm(path: Path) -> SlurmSettings:
         raise UserError(f"{path}: {where}{problem}. See docs/sweeps.md for an example.") from None
 
 
-def job_script(settings: SlurmSettings, out: Path) -> str:
+def job_script(settings: SlurmSettings, device: str, out: Path) -> str:
     """What each job runs, with a stand-in for the scheduler's address."""
-    return SLURMJob("tcp://SCHEDULER:PORT", name="NAME", **_options(settings, out)).job_script()
+    options = settings.job_options(device, out)
+    return _Job("tls://SCHEDULER:PORT", name="NAME", **options).job_script()
 
 
-def _options(settings: SlurmSettings, out: Path) -> dict[str, Any]:
-    options = settings.job_options()
-    options["job_extra_directives"].append(f'--output="{out}/logs/slurm-%j.log"')
-    return options
+def _output(out: Path) -> str:
+    """sbatch reads this line, not a shell. It takes % for a pattern, and drops backslashes."""
+    if found := re.search(rf"{_NOT_IN_A_LINE}|\\", str(out)):
+        raise UserError(
+            f"Slurm cannot write its logs to {str(out)!r}, which has {found[0]!r} in it. "
+            "Choose another --out."
+        )
+    folder = str(out).replace("%", "%%").replace('"', r"\"")
+    return f'--output="{folder}/logs/slurm-%j.log"'
+
+
+def _key_files(out: Path) -> tuple[Path, Path]:
+    return out / KEYS / "cert.pem", out / KEYS / "key.pem"
+
+
+@contextmanager
+def _credential(out: Path) -> Iterator[Security]:
+    """A new key, where this user's jobs can read it and nobody else."""
+    made, (cert, key) = Security.temporary(), _key_files(out)
+    shutil.rmtree(out / KEYS, ignore_errors=True)  # a killed sweep's
+    (out / KEYS).mkdir(mode=0o700)
+    try:
+        for path, content in ((cert, made.tls_worker_cert), (key, made.tls_worker_key)):
+            path.touch(mode=0o600, exist_ok=False)
+            if path.stat().st_mode & 0o077:
+                raise UserError(
+                    f"The file system of {out} cannot keep a file private, and the jobs' key must "
+                    "be. Choose an --out on another."
+                )
+            path.write_text(content)
+        roles = ("client", "scheduler", "worker")
+        files = {f"tls_{role}_{path.stem}": str(path) for role in roles for path in (cert, key)}
+        yield Security(require_encryption=True, tls_ca_file=str(cert), **files)
+    finally:
+        shutil.rmtree(out / KEYS, ignore_errors=True)
+
+
+class _Job(SLURMJob):
+    def __init__(self, *arguments: Any, security: Security | None = None, **options: Any) -> None:
+        """Drops `security`, whose paths would go unquoted. `job_options` names them."""
+        super().__init__(*arguments, **options)
 
 
 class _Jobs(Pool):
@@ -125,20 +195,23 @@ class _Jobs(Pool):
 
 
 @contextmanager
-def slurm_pool(settings: SlurmSettings, jobs: int, out: Path) -> Iterator[Pool]:
+def slurm_pool(settings: SlurmSettings, device: str, jobs: int, out: Path) -> Iterator[Pool]:
     if shutil.which("sbatch") is None:
         raise UserError("There is no sbatch here. Run this on a login node of the cluster.")
+    script = job_script(settings, device, out)
     (out / "logs").mkdir(parents=True, exist_ok=True)
-    script = job_script(settings, out)
     trial = subprocess.run(["sbatch", "--test-only"], input=script, capture_output=True, text=True)
     if trial.returncode:
         raise UserError(f"Slurm refuses the job: {trial.stderr.strip()} Correct the --slurm file.")
     scheduler = NO_DASHBOARD | ({"host": settings.host} if settings.host else {})
-    try:
-        cluster = SLURMCluster(n_workers=0, scheduler_options=scheduler, **_options(settings, out))
-    except (OSError, RuntimeError, ValueError) as error:
-        raise UserError(
-            f"The scheduler did not start: {error}. Correct `interface` or `host`."
-        ) from None
-    with cluster, Client(cluster, set_as_default=False) as client:
-        yield _Jobs(client, "cuda" if settings.gpu else "cpu", cluster, jobs)
+    options = settings.job_options(device, out)
+    options.update(scheduler_options=scheduler, job_cls=_Job)
+    with _credential(out) as security, dask.config.set(NO_HTTP_ROUTES):
+        try:
+            cluster = SLURMCluster(n_workers=0, security=security, **options)
+        except (OSError, RuntimeError, ValueError) as error:
+            raise UserError(
+                f"The scheduler did not start: {error}. Correct `interface` or `host`."
+            ) from None
+        with cluster, Client(cluster, set_as_default=False) as client:
+            yield _Jobs(client, device, cluster, jobs)

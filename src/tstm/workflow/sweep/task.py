@@ -16,10 +16,16 @@ from pathlib import Path
 
 from distributed import get_worker
 
-from tstm.core.runs import BUSY
+from tstm.core.errors import UserError
+from tstm.core.files import read_json
+from tstm.core.runs import BUSY, RunFolder
 from tstm.report import manifest
 
 INTERRUPTIONS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT, 130)
+ENDED_EARLY = (
+    "It ended before its work was done, with exit status 0. Look for sys.exit or os._exit in the "
+    "environment or the method."
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +41,8 @@ class Place:
 
     out: Path
     working_folder: Path
-    threads: int
+    threads: int | None
+    """None leaves it to the pool."""
     gpus: tuple[str, ...] = ()
     """For local workers, which are numbered: the devices that they take in turn."""
 
@@ -48,7 +55,8 @@ def dask_setup(worker: object) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
 
 
-def run_command(place: Place, name: str, words: list[str]) -> Outcome:
+def run_command(place: Place, name: str, words: list[str], scenes: list[str] | None) -> Outcome:
+    """`scenes` are those in which a run must be scored. A segmenter has None."""
     worker = get_worker()
     key = worker.get_current_task()
     for needed in (place.out / manifest.NAME, place.working_folder):
@@ -75,13 +83,25 @@ def run_command(place: Place, name: str, words: list[str]) -> Outcome:
                 if task is None or task.state == "cancelled" or "clos" in worker.status.name:
                     break
     if (status := child.wait()) == 0:
-        return Outcome()
+        return Outcome(None if has_finished(RunFolder(place.out / name), scenes) else ENDED_EARLY)
     with log_file.open("rb") as written:
         written.seek(max(start, log_file.stat().st_size - 4000))
         ending = written.read().decode(errors="replace")
     failure = cause(status, ending)
     # The lock may be that of this run's last try, which a lost worker has yet to end.
     return Outcome(failure, status in INTERRUPTIONS or failure.startswith(BUSY))
+
+
+def has_finished(run: RunFolder, scenes: list[str] | None) -> bool:
+    """Asked on the worker, since NFS may show new files to other machines a minute late."""
+    try:
+        if scenes is None:
+            return run.stage_summary("mask_check") is not None
+        scored = read_json(run.evaluation_file).get("scenes", {})
+    except (FileNotFoundError, UserError):
+        return False
+    whole = run.policy_file.exists() and (run.path / "preview.gif").exists()
+    return whole and set(scenes) <= set(scored)
 
 
 def child_environment(inherited: Mapping[str, str], place: Place, worker: object) -> dict[str, str]:
