@@ -4,12 +4,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 import toy
 
 from tstm.cli.main import main
 from tstm.core import resources
-from tstm.workflow.sweep import machines
+from tstm.tensors import cuda, device
 from tstm.workflow.sweep.grid import read_sweep
 from tstm.workflow.sweep.machines import Machines
 from tstm.workflow.sweep.plan import make_plan
@@ -29,11 +28,10 @@ teacher = {{ segmenter.distil = true, segmenter.teacher.architecture = "paper" }
 
 @pytest.fixture(autouse=True)
 def sixteen_cores_and_two_gpus(tmp_path, monkeypatch):
-    def pick_device(name, large_networks):
-        return torch.device(name if name != "auto" else "cuda" if large_networks else "cpu")
-
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(machines, "pick_device", pick_device)
+    for module in (cuda, device):
+        monkeypatch.setattr(module, "compute_once", lambda _: None)
+    monkeypatch.setattr("torch.mps.is_available", lambda: True)
     monkeypatch.setattr("torch.cuda.device_count", lambda: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 3")
     monkeypatch.setattr(resources, "usable_cores", lambda: 16)
@@ -77,6 +75,16 @@ def test_a_mixed_sweep_gives_each_command_its_own_device(capsys):
     assert main(["sweep", "own.toml", "--out", "out", "--dry-run"]) == 0
     staff = "16 CPU worker(s) of 1 thread(s), then 2 CUDA worker(s) of 8 thread(s)"
     assert staff in capsys.readouterr().out
+
+
+def test_a_card_that_cannot_compute_gets_no_worker(monkeypatch):
+    def compute_once(card):
+        if card.index == 1:
+            raise RuntimeError("no kernel image is available")
+
+    monkeypatch.setattr(cuda, "compute_once", compute_once)
+    (shift,) = shifts_of(PAPER)
+    assert (shift.machines.gpus, shift.workers, shift.threads) == (("5",), 1, 16)
 
 
 def test_each_local_worker_gets_a_gpu_of_its_own():

@@ -3,6 +3,7 @@
 import os
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,7 @@ from tstm.core import resources
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose, require_extra
 from tstm.core.resources import MOST_THREADS, count_threads, format_bytes
+from tstm.tensors.cuda import cuda_fault
 from tstm.tensors.device import pick_device
 from tstm.workflow.sweep.costs import Cost
 
@@ -80,13 +82,19 @@ class Machines:
     def local(self) -> bool:
         return self.scheduler is None and self.slurm is None
 
-    @property
+    @cached_property
     def gpus(self) -> tuple[str, ...]:
-        """This machine's, by the names that CUDA_VISIBLE_DEVICES takes."""
+        """Those of this machine that work, by the names that CUDA_VISIBLE_DEVICES takes."""
         count = torch.cuda.device_count() if self.local and self.device == "cuda" else 0
         named = os.environ.get("CUDA_VISIBLE_DEVICES")
         names = named.replace(" ", "").split(",") if named else map(str, range(count))
-        return tuple(names)[:count]
+        working = []
+        for index, name in zip(range(count), names, strict=False):
+            if fault := cuda_fault(torch.device("cuda", index)):
+                log.warning("GPU %s is left out. %s.", name, fault.cause)
+            else:
+                working.append(name)
+        return tuple(working)
 
     def count_workers(self, costs: dict[str, Cost], runs: int) -> int:
         """As asked; or else one a GPU, or as many as the cores allow, while memory lasts."""
