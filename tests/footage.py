@@ -40,8 +40,10 @@ def save_image(path, frame, mode=None, **options):
     return path
 
 
-def save_video(path, frames, codec="libx264", pixels="yuv420p", times=None, turn=None, **muxer):
-    """`times` are milliseconds; `turn` is (degrees anticlockwise, mirrored)."""
+def save_video(
+    path, frames, codec="libx264", pixels="yuv420p", times=None, turn=None, aspect=None, **muxer
+):
+    """`times` are milliseconds; `turn` is (degrees anticlockwise, mirrored); `aspect` a pixel's."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options=muxer) as container:
         stream = container.add_stream(codec, 10, {"g": "10"})
@@ -49,6 +51,8 @@ def save_video(path, frames, codec="libx264", pixels="yuv420p", times=None, turn
         stream.pix_fmt = pixels
         if times:
             stream.codec_context.time_base = Fraction(1, 1000)
+        if aspect:
+            stream.codec_context.sample_aspect_ratio = Fraction(aspect)
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
         for index, array in enumerate(frames):

@@ -1,10 +1,12 @@
 import av
+import cv2
 import numpy as np
 import pytest
-from footage import cut, is_upright, picture, pictures, positions, save_video
+from footage import cut, disc, is_upright, picture, pictures, positions, save_video
 from PIL import Image
 
 from tstm.core.errors import UserError
+from tstm.core.types import mask_iou
 from tstm.media import limits
 from tstm.media.video import WRITABLE_SUFFIXES, read_video, sample_video, write_gif, write_video
 
@@ -39,6 +41,21 @@ def test_turned_and_mirrored_videos_come_upright(tmp_path, quarters, mirrored):
     frames = list(read_video(path))
     assert frames[0].shape == (64, 96, 3) and is_upright(frames[0])
     assert positions(frames) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.mts"])
+@pytest.mark.parametrize(("width", "aspect"), [(48, "2"), (72, "4/3"), (128, "3/4")])
+def test_pixels_that_are_not_square_come_as_they_play(tmp_path, caplog, name, width, aspect):
+    path = save_video(tmp_path / name, [cv2.resize(picture(), (width, 64))], aspect=aspect)
+    (frame,) = read_video(path)
+    assert mask_iou(frame[..., 1] > 140, disc(0)) > 0.85 and not caplog.messages
+    assert sample_video(path, 1, 32)[0].shape == (32, 48, 3)
+
+
+def test_pixels_are_made_square_before_the_video_is_turned(tmp_path):
+    stored = cv2.resize(np.rot90(picture(), -1), (32, 96))
+    (frame,) = read_video(save_video(tmp_path / "a.mov", [stored], turn=(90, False), aspect="2"))
+    assert is_upright(frame) and mask_iou(frame[..., 1] > 140, disc(0)) > 0.85
 
 
 def test_grey_video_has_three_equal_channels(tmp_path):

@@ -15,10 +15,12 @@ from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.files import damaged
 from tstm.core.types import Frames
+from tstm.media.hdr import needs_mapping, to_srgb
 from tstm.media.limits import check_size
 
 _FIX = "Copy or export it again."
 _FRAMES_WORTH_A_SEEK = 30
+_NEARLY_SQUARE = 0.01  # scaling a video to even sides leaves such pixels
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,14 @@ def probe_video(path: Path) -> VideoInfo:
 
 
 def read_video(path: Path, strict: bool = False) -> Generator[Frames, None, None]:
-    """Each stored frame [H, W, 3] in order, all at the first one's upright size.
+    """Each stored frame [H, W, 3] in order, all at the size at which the first one plays.
 
     A file that is damaged in part gives its good frames and a warning; `strict` refuses it.
     """
     with _opened(path) as (container, stream):
         convert = None
         for frame in _decode(path, container, stream, strict):
-            convert = convert or _converter(path, frame)
+            convert = convert or _converter(path, stream, frame)
             yield convert(frame)
 
 
@@ -58,7 +60,7 @@ def sample_video(path: Path, count: int, short_side: int) -> list[Frames]:
         kept: list[Frames] = []
         convert, stride = None, 1
         for index, frame in enumerate(_decode(path, container, stream, strict=False)):
-            convert = convert or _converter(path, frame, short_side)
+            convert = convert or _converter(path, stream, frame, short_side)
             if index % stride == 0:
                 kept.append(convert(frame))
             if len(kept) > count:  # the length is not known in advance
@@ -156,7 +158,7 @@ def _key_frames(
         for stop in np.linspace(0, container.duration or 0, count, endpoint=False):
             container.seek(int(stop) + (container.start_time or 0))
             frame = next(container.decode(stream))
-            convert = convert or _converter(path, frame, short_side)
+            convert = convert or _converter(path, stream, frame, short_side)
             if frame.pts not in found:
                 found[frame.pts] = convert(frame)
     except (av.FFmpegError, StopIteration):
@@ -165,12 +167,15 @@ def _key_frames(
 
 
 def _converter(
-    path: Path, first: av.VideoFrame, short_side: int | None = None
+    path: Path, stream: av.VideoStream, first: av.VideoFrame, short_side: int | None = None
 ) -> Callable[[av.VideoFrame], Frames]:
-    """A function from decoded frames to upright RGB at the first frame's size."""
+    """A function from decoded frames to upright RGB with square pixels, at the first one's size."""
     check_size(path, first.width, first.height)
-    scale = min(1, short_side / min(first.width, first.height)) if short_side else 1
-    width, height = round(first.width * scale), round(first.height * scale)
+    aspect = float(stream.sample_aspect_ratio or 1)
+    wide = first.width if abs(aspect - 1) < _NEARLY_SQUARE else max(1, round(first.width * aspect))
+    check_size(path, wide, first.height)
+    scale = min(1, short_side / min(wide, first.height)) if short_side else 1
+    width, height = round(wide * scale), round(first.height * scale)
     # The display matrix takes a stored (x, y) to (a x + c y, b x + d y): turns and mirrors.
     matrix = first.side_data.get("DISPLAYMATRIX")
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
@@ -179,8 +184,12 @@ def _converter(
     reformatter = VideoReformatter()
 
     def convert(frame: av.VideoFrame) -> Frames:
-        rgb = reformatter.reformat(frame, width, height, "rgb24", interpolation="AREA", threads=1)
+        mapped = needs_mapping(frame.color_trc, frame.color_primaries)
+        pixels = "rgb48le" if mapped else "rgb24"
+        rgb = reformatter.reformat(frame, width, height, pixels, interpolation="AREA", threads=1)
         picture = cast(Frames, rgb.to_ndarray())
+        if mapped:
+            picture = to_srgb(picture, frame.color_trc, frame.color_primaries)
         if swap:
             picture = picture.swapaxes(0, 1)
         return picture[:: -1 if down < 0 else 1, :: -1 if across < 0 else 1].copy()
