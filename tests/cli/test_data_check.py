@@ -2,7 +2,7 @@ import argparse
 import json
 
 import pytest
-from footage import cut, picture, pictures, save_image, save_sequence, save_video
+from footage import cut, disc, picture, pictures, save_image, save_sequence, save_video
 
 from tstm.cli import data
 from tstm.core.errors import UserError
@@ -52,6 +52,13 @@ def test_mask_set(tmp_path, check):
     found, text = check(tmp_path)
     assert found["kind"] == "masks" and found["sequences"]["one"]["foreground_pixels"][1] is None
     assert "one: 3 frames, 2 labelled, 64x48" in text
+
+
+def test_masks_saved_as_jpeg_keep_their_size(tmp_path, check, caplog):
+    save_image(tmp_path / "JPEGImages/one/0.jpg", picture())
+    save_image(tmp_path / "Annotations/one/0.jpg", disc(0), "RGB")
+    assert check(tmp_path)[0]["sequences"]["one"]["foreground_pixels"] == [disc(0).sum()]
+    assert not caplog.messages
 
 
 def test_refusals(tmp_path, check):

@@ -78,6 +78,10 @@ def test_clips_teach_a_segmenter_that_masks_video_and_starts_a_run(tmp_path):
         ([clip(), tstm.Clip(clip().frames, clip(5).masks)], {}, r"clip 1 are of shape \(5,"),
         (tstm.Clip(clip().frames / 255, clip().masks), {}, "float64"),
         (tstm.Clip(clip().frames, 0 * clip().masks), {}, "Every mask is empty"),
+        (tstm.Clip(clip().frames, clip().masks * np.nan), {}, "clip 0 .* NaN"),
+        (tstm.Clip(clip().frames, 255 - clip().masks), {}, "nearly full"),
+        ([clip(), clip(), tstm.Clip(clip().frames, ~clip().masks)], {}, "clip 2 .* inverted"),
+        (tstm.Clip(clip().frames, clip().masks[:, ::-1]), {}, "upside down"),
         (clip(), {"labels": "motion"}, "Leave out --labels"),
         ("./absent", {}, "does not exist"),
     ],
@@ -85,6 +89,21 @@ def test_clips_teach_a_segmenter_that_masks_video_and_starts_a_run(tmp_path):
 def test_mistakes_are_refused_before_anything_is_written(tmp_path, footage, settings, cause):
     with pytest.raises(UserError, match=cause):
         train(footage, tmp_path / "seg", settings)
+    assert not (tmp_path / "seg").exists()
+
+
+def test_the_object_numbered_zero_is_learned(tmp_path):
+    ids = np.where(clip().masks, 0, -1)
+    run = train(tstm.Clip(clip().frames, ids), tmp_path / "seg")
+    (stored,) = load_clips(run.path / "labels/clips.safetensors")
+    assert stored.masks.mean() == pytest.approx(disc(0).mean(), rel=0.15)
+
+
+def test_an_inverted_data_set_is_refused_before_anything_is_written(tmp_path):
+    for path in save_sequence(tmp_path / "set", "one", 6, palette=False).rglob("*.png"):
+        Image.fromarray(~np.array(Image.open(path))).save(path)
+    with pytest.raises(UserError, match="inverted"):
+        train(tmp_path / "set", tmp_path / "seg")
     assert not (tmp_path / "seg").exists()
 
 

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from footage import cut, disc, save_image, save_sequence
+from PIL import Image
 
 from tstm.core.errors import UserError
-from tstm.labels.davis import describe, load
+from tstm.labels.davis import check, describe, load
 from tstm.labels.settings import DavisSettings
 
 AREA = int(disc(0, 64, 48).sum())
@@ -89,3 +90,33 @@ def test_faulty_sets_are_refused(tmp_path, read):
     save_image(tmp_path / "Annotations" / "one" / "00003.png", np.zeros((40, 40), np.uint8))
     with pytest.raises(UserError, match=r"00003\.png is 40x40.*64x48"):
         read(tmp_path)
+
+
+def rewrite_masks(folder, change):
+    for path in folder.rglob("*.png"):
+        save_image(path, change(np.array(Image.open(path))))
+
+
+@pytest.mark.parametrize("read", [check, describe])
+@pytest.mark.parametrize(
+    ("part", "change", "cause"),
+    [
+        ("", np.zeros_like, "Every mask .* is empty"),
+        ("", np.invert, "nearly full"),
+        ("", np.flipud, "upside down"),
+        ("b", np.invert, "sequence b .* inverted"),
+        ("b", np.fliplr, "sequence b .* mirrored"),
+    ],
+)
+def test_sets_that_cannot_teach_are_refused(tmp_path, read, part, change, cause):
+    for name in "abc":
+        save_sequence(tmp_path, name, 5, palette=False)
+    rewrite_masks(tmp_path / "Annotations" / part, change)
+    with pytest.raises(UserError, match=cause):
+        read(tmp_path)
+
+
+def test_one_speck_in_one_frame_is_not_an_empty_set(tmp_path):
+    rewrite_masks(save_sequence(tmp_path, "a", 20, palette=False), np.zeros_like)
+    save_image(tmp_path / "Annotations/a/00001.png", np.pad(np.uint8([[255]]), ((0, 47), (0, 63))))
+    assert sum(describe(tmp_path)["sequences"]["a"]["foreground_pixels"]) == 1

@@ -7,14 +7,7 @@ from footage import cut, disc, is_upright, picture, save_image
 from PIL import Image
 
 from tstm.core.errors import UserError
-from tstm.media.images import (
-    find_images,
-    image_size,
-    read_image,
-    read_images,
-    read_mask,
-    write_image,
-)
+from tstm.media.images import find_images, image_size, read_image, read_images, write_image
 
 
 @pytest.mark.parametrize(
@@ -103,18 +96,3 @@ def test_pictures_and_masks_survive_writing(tmp_path):
     write_image(tmp_path / "m.png", disc(0))
     assert (read_image(tmp_path / "new" / "a.png") == picture()).all()
     assert (read_image(tmp_path / "m.png")[..., 0] == disc(0) * 255).all()
-
-
-@pytest.mark.parametrize(
-    ("values", "found", "void"),
-    [
-        ([0, 255], [0, 1], [0, 0]),
-        ([0, 1], [0, 1], [0, 0]),
-        ([0, 1, 3, 255], [0, 1, 1, 0], [0, 0, 0, 1]),
-        ([0, 85, 170, 255], [0, 1, 1, 1], [0, 0, 0, 0]),
-        (range(256), [0] * 128 + [1] * 128, [0] * 256),
-    ],
-)
-def test_grey_masks(tmp_path, values, found, void):
-    masks = read_mask(save_image(tmp_path / "m.png", np.array([values], np.uint8)))
-    assert [mask[0].tolist() for mask in masks] == [found, void]

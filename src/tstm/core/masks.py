@@ -9,6 +9,7 @@ from tstm.core.errors import UserError
 from tstm.core.types import Masks
 
 _WRAPPED_MINUS_ONE = (2**32 - 1, 2**64 - 1)
+_WHITES = (2**8 - 1, 2**16 - 1)
 _OVERSHOOT = 0.3  # of probabilities that were resized with a cubic or Lanczos filter
 DARKEST_WHITE = 32
 """Levels that all stay below this are object numbers, and not shades of a picture."""
@@ -36,19 +37,25 @@ def foreground(values: ArrayLike) -> Masks:
         return _objects_from_zero(values, values == high)
     if low == -1:
         return _objects_from_zero(values, values == low)
-    return values > (high / 2 if low >= 0 and is_shaded(values) else 0)
+    is_picture = low >= 0 and any(0.95 * white <= high <= white for white in _WHITES)
+    return values > (high / 2 if is_picture and is_shaded(values) else 0)
 
 
 def is_shaded(levels: NDArray[Any]) -> bool:
-    """Whether the faint levels are soft edges or noise, which slope, and not flat objects."""
-    white = levels.max()
-    faint = (levels > 0) & (levels <= white / 2)
-    if white < DARKEST_WHITE or levels.ndim < 2 or not faint.any():
+    """Whether whole numbers from 0 up hold soft edges or noise, and not just flat objects."""
+    faint = (levels > 0) & (levels <= levels.max() / 2)
+    if levels.ndim < 2 or not faint.any():
         return False
     padded = np.pad(levels, [(0, 0)] * (levels.ndim - 2) + [(1, 1)] * 2, mode="edge")
-    above, below = padded[..., :-2, 1:-1][faint], padded[..., 2:, 1:-1][faint]
-    left, right = padded[..., 1:-1, :-2][faint], padded[..., 1:-1, 2:][faint]
-    return bool((np.max([above, below, left, right], axis=0) > levels[faint]).mean() > 0.6)
+    above, below = padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]
+    left, right = padded[..., 1:-1, :-2], padded[..., 1:-1, 2:]
+    uphill = (above > levels) | (below > levels) | (left > levels) | (right > levels)
+    alike = np.count_nonzero([side == levels for side in (above, below, left, right)], axis=0)
+    marked = levels > 0
+    _, which, counts = np.unique(levels[marked], return_inverse=True, return_counts=True)
+    scattered = np.bincount(which, alike[marked] == 4) < 0.1 * counts
+    ragged = (uphill | (alike < 2))[faint]
+    return bool(ragged.mean() > 0.6 or scattered.sum() >= max(6, len(counts) / 2))
 
 
 def _objects_from_zero(values: NDArray[Any], minus_one: Masks) -> Masks:

@@ -40,10 +40,13 @@ def find_sequences(folder: Path) -> list[MaskedSequence]:
     if absent := sorted(splits.keys() - frames.keys()):
         log.warning("%s lists sequences that have no frames: %s.", root, _some(absent))
     unlisted = None if not splits else "unlisted" if "train" in splits.values() else "train"
-    return [
+    sequences = [
         _pair(name, paths, masks.get(name, []), splits.get(name, unlisted))
         for name, paths in frames.items()
     ]
+    if not any(mask for sequence in sequences for mask in sequence.masks):
+        raise UserError(f"No frame in {folder} has a mask of the same name. Rename the masks.")
+    return sequences
 
 
 def _child(folder: Path, name: str) -> Path | None:

@@ -16,7 +16,6 @@ from tstm.media.folders import IMAGE_SUFFIXES, find_names, nothing_found
 from tstm.media.limits import check_size, too_large
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "AVIF", "TIFF", "PPM", "GIF")
-_VOID = 255
 
 
 def find_images(folder: Path) -> list[Path]:
@@ -32,7 +31,7 @@ def read_image(path: Path, at_least: int | None = None) -> Frames:
 
     With `at_least`, a large JPEG is decoded faster, at a reduced size with no shorter side.
     """
-    with _opened(path) as image:
+    with opened_image(path) as image:
         if at_least:
             image.draft(None, (at_least, at_least))
         ImageOps.exif_transpose(image, in_place=True)
@@ -59,36 +58,11 @@ def read_images(
 
 def image_size(path: Path) -> tuple[int, int]:
     """Upright width and height, from the header."""
-    with _opened(path) as image:
+    with opened_image(path) as image:
         turned = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         if image.format == "TIFF":  # its size is reported upright already
             return image.size
         return (image.height, image.width) if turned else image.size
-
-
-def read_mask(path: Path) -> tuple[Masks, Masks]:
-    """An annotation's foreground and void pixels, with all objects merged.
-
-    0 is background. 255 is void in a palette, and in a grey file beside small object numbers.
-    Other grey files are black and white, perhaps with soft edges.
-    """
-    with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode == "P":
-            ids = np.array(image)
-            return (ids != 0) & (ids != _VOID), ids == _VOID
-        if image.mode.startswith(("I", "F")):
-            ids = np.array(image)
-            return ids != 0, np.zeros(ids.shape, bool)
-        if image.mode in ("L", "LA", "1"):
-            ids = np.array(image.convert("L"))
-            between = np.unique(ids[(ids != 0) & (ids != _VOID)])
-            if 0 < len(between) <= 32 and between.max() < 128:
-                return (ids != 0) & (ids != _VOID), ids == _VOID
-            found = ids > (127 if len(between) > 32 else 0)
-        else:
-            found = np.array(image.convert("RGB")).max(-1) > 0
-        return found, np.zeros_like(found)
 
 
 def write_image(path: Path, picture: Frames | Masks) -> None:
@@ -101,7 +75,7 @@ def write_image(path: Path, picture: Frames | Masks) -> None:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def opened_image(path: Path) -> Iterator[Image.Image]:
     """An image within the size limit. Whatever goes wrong in decoding it is a UserError."""
     fix = "Replace or remove it."
     try:

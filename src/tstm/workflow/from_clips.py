@@ -9,6 +9,7 @@ import numpy as np
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
+from tstm.core.masks import foreground
 from tstm.core.resources import count_threads
 from tstm.core.runs import RunFolder
 from tstm.core.types import Clip, Masks
@@ -17,6 +18,7 @@ from tstm.envs.tasks import Task
 from tstm.labels import davis
 from tstm.labels.davis_layout import is_davis
 from tstm.labels.table import load_clips, save_clips
+from tstm.labels.trial import refuse_unusable_set
 from tstm.media.images import write_image
 from tstm.report.pictures import contact_sheet
 from tstm.segment.network import SegmenterNetwork
@@ -51,13 +53,14 @@ def train_from_footage(
     overrides = {**(settings or {}), "method": "tstm", **({} if seed is None else {"seed": seed})}
     data_set = Path(footage).expanduser().resolve() if isinstance(footage, str | Path) else None
     name = data_set.name if data_set else "clips"
-    run_seed = resolve_recipe(name, recipe, overrides, {"labels.source": "/"}).seed
+    tuned_as = f"footage:{name}"  # a folder named reach is not the benchmark's task
+    run_seed = resolve_recipe(tuned_as, recipe, overrides, {"labels.source": "/"}).seed
     default = Path("runs", f"{name}-segmenter-{recipe_name(recipe)}-seed{run_seed}")
     run = RunFolder(Path(out).expanduser() if out else default)
     run.check_usable()
     source = (data_set or run.path / "labels").resolve()  # given clips are kept in the run
     defaults = {"labels.source": str(source), "labels.davis.crop": False}
-    chosen = resolve_recipe(name, recipe, overrides, defaults)
+    chosen = resolve_recipe(tuned_as, recipe, overrides, defaults)
     if chosen.labels.folder != source or chosen.self_label.enabled:
         raise UserError(
             "Footage brings its own labels, and no environment to label. "
@@ -74,8 +77,14 @@ def train_from_footage(
     found = pick_device(device, chosen.large_segmenter)
     job = Job(task, chosen, run, _NO_ENVIRONMENT, images, found, count_threads(threads))
     check_segmenter_fits(job)
-    if data_set and run.stage_summary("labels") is None:
-        clips = davis.load(data_set, chosen.labels.davis, chosen.env.size, chosen.window)
+    if run.stage_summary("labels") is None:
+        if data_set:
+            davis.check(data_set)
+            clips = davis.load(data_set, chosen.labels.davis, chosen.env.size, chosen.window)
+        else:
+            numbered = ((f"clip {number}", clip) for number, clip in enumerate(clips))
+            fix = "Mark only the agent, with True or 255, where it is in the frame."
+            refuse_unusable_set(numbered, "the footage", fix)
 
     keep_freed_memory()
     with run.locked(), cpu_threads(job.threads):
@@ -139,7 +148,10 @@ def _scaled(masks: Masks | None, shape: tuple[int, ...], size: int, what: str) -
     if masks is None or np.shape(masks) != shape:
         found = "missing" if masks is None else f"of shape {np.shape(masks)}"
         raise UserError(f"The {what} are {found}. Give one value a pixel: shape {shape}.")
-    return np.stack([resize_mask(np.asarray(mask) > 0.5, size, size) for mask in masks])
+    try:
+        return np.stack([resize_mask(mask, size, size) for mask in foreground(masks)])
+    except UserError as error:
+        raise UserError(f"The {what} cannot be read. {error}") from None
 
 
 def _fingerprint(clips: list[Clip]) -> int:
