@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -6,9 +8,27 @@ from footage import cut, disc, picture, pictures, positions, save_image, save_vi
 
 from tstm.core.errors import UserError
 from tstm.core.types import mask_iou
-from tstm.media.images import find_images, read_mask
+from tstm.media.images import find_images
+from tstm.media.masks import read_mask
 from tstm.media.video import probe_video, read_video
 from tstm.workflow.mask_video import mask_video
+
+STALLS = """
+import sys
+from tstm.workflow.mask_video import mask_video
+
+class Stalls:
+    window, size, calls = 5, 84, 0
+
+    def segment(self, windows):
+        self.calls += 1
+        if self.calls == 2:
+            print("stalled", flush=True)
+            input()
+        return windows[:, -1, :, :, 1] > 140
+
+mask_video(Stalls(), *sys.argv[1:])
+"""
 
 
 class Bright:
@@ -121,6 +141,44 @@ def test_interruption_leaves_nothing(tmp_path, video, out):
     with pytest.raises(KeyboardInterrupt):
         mask_video(Bright(fails_after=1), video, tmp_path / out)
     assert list(tmp_path.iterdir()) == [video]
+
+
+def stalled(video, out):
+    """Another process, halfway through masking. A line on its input lets it finish."""
+    command, pipe = [sys.executable, "-c", STALLS, video, out], subprocess.PIPE
+    process = subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True)
+    assert process.stdout.readline() == "stalled\n"
+    return process
+
+
+@pytest.mark.parametrize(("name", "exists"), [("out", False), ("out", True), ("out.mp4", False)])
+def test_what_a_killed_process_left_is_cleared(tmp_path, video, name, exists):
+    if exists:
+        (tmp_path / name).mkdir()
+    with stalled(video, tmp_path / name) as process:
+        process.kill()
+    assert list(tmp_path.rglob(".*"))
+    mask_video(Bright(), video, tmp_path / name)
+    assert not list(tmp_path.rglob(".*"))
+
+
+def test_a_live_process_keeps_its_files(tmp_path, video):
+    with stalled(video, tmp_path / "theirs") as process:
+        mask_video(Bright(), video, tmp_path / "ours")
+        process.communicate("\n")
+    assert positions(masks_in(tmp_path / "theirs")) == list(range(20))
+    assert not list(tmp_path.rglob(".*"))
+
+
+def test_output_that_appears_meanwhile_is_not_replaced(tmp_path, video):
+    class Overtaken(Bright):
+        def segment(self, windows):
+            (tmp_path / "out.mp4").write_text("theirs")
+            return super().segment(windows)
+
+    with pytest.raises(UserError, match="already exists"):
+        mask_video(Overtaken(), video, tmp_path / "out.mp4")
+    assert (tmp_path / "out.mp4").read_text() == "theirs"
 
 
 def test_memory_does_not_grow_with_length(tmp_path):
