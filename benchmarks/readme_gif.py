@@ -14,11 +14,11 @@ import numpy as np
 from PIL import Image
 
 from tstm.core.runs import RunFolder
+from tstm.core.seeds import evaluation_seed
 from tstm.core.types import Frames
 from tstm.envs.tasks import find_task
 from tstm.media.images import read_image
 from tstm.media.video import write_video
-from tstm.workflow.evaluate import evaluation_seed
 from tstm.workflow.policies import load_trained
 from tstm.workflow.preview import STEPS, write_preview
 

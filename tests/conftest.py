@@ -38,6 +38,7 @@ def pytest_ignore_collect(collection_path, config):
 @pytest.fixture(scope="session", autouse=True)
 def no_benchmark_data(tmp_path_factory):
     os.environ["TSTM_DATA"] = str(tmp_path_factory.mktemp("no_data"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))  # whose runs are whose
 
 
 @pytest.fixture(scope="session")

@@ -63,7 +63,6 @@ with Worker(Hoard()) as first, Worker(Hoard()) as second:
     for worker in (first, second):
         worker.start("fill")
         worker.result()
-    peak_memory()
 print(peak_memory())
 """
 

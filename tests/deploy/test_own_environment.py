@@ -145,7 +145,7 @@ def test_a_factory_may_hold_one_environment_that_cannot_be_pickled(run, tmp_path
     )
     returns = wanted["scenes"]["train"]["returns"]
     assert found["scenes"]["train"]["returns"] == pytest.approx(returns, abs=1e-4)
-    assert np.ptp(returns) > 0.01 and "cannot be sent to another process" in caplog.text
+    assert np.ptp(returns) > 0.01 and "one plays at a time" in caplog.text
 
 
 def test_other_action_bounds_are_pointed_out(run, caplog):

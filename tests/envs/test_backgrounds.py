@@ -7,6 +7,7 @@ import torch
 from env_samples import Square, numbered_videos, write_clip
 
 from tstm.core.errors import UserError
+from tstm.core.files import file_digest
 from tstm.envs import videos
 from tstm.envs.colours import colouring_of, load_colourings
 from tstm.envs.tasks import make_env
@@ -45,10 +46,14 @@ def test_clips_shrink_bilinearly_without_antialiasing(tmp_path):
     assert "not the published set" in env.notes[0]
 
 
-def test_a_complete_set_needs_no_note_and_a_broken_clip_is_named(tmp_path):
+def test_a_complete_set_needs_no_note_and_a_broken_clip_is_named(tmp_path, monkeypatch):
     (tmp_path / "video_easy").mkdir()
     for number in range(10):
         (tmp_path / "video_easy" / f"video{number}.mp4").write_bytes(b"not a video")
+    (note,) = videos.VideoBackground("video_easy", tmp_path, 84).notes
+    assert "the published names, but other content" in note
+    known = {f"video_easy/{path.name}": file_digest(path) for path in tmp_path.glob("*/*")}
+    monkeypatch.setattr("tstm.envs.scene_data.published_digests", lambda: known)
     assert videos.VideoBackground("video_easy", tmp_path, 84).notes == []
     with pytest.raises(UserError, match=r"video1\.mp4"):
         make_env(Square, "video_easy", data=tmp_path, episode_steps=9).reset()
@@ -63,7 +68,7 @@ def test_colour_files_are_read_in_both_of_torchs_formats(tmp_path, zipped):
     draws = np.random.RandomState(42)
     for episode in range(1, 30):
         assert colouring_of(colourings, 42, episode)["self_rgb"][0] == draws.randint(100) / 100
-    assert notes == []
+    assert notes == ["The files of color_easy have the published names, but other content."]
 
 
 def test_a_colour_file_that_holds_anything_else_is_refused(tmp_path):

@@ -106,7 +106,7 @@ def test_repainting_gives_the_pixels_of_a_rebuilt_model(tmp_path):
         }
     )
     assert error(env.reset(seed=5)[0], expected).mean() < 0.01
-    assert env.notes == []
+    assert "regenerated" not in "".join(env.notes)
 
 
 @pytest.mark.parametrize(("scene", "keyed"), [("video_easy", 0.65), ("video_hard", 0.98)])

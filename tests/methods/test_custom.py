@@ -1,7 +1,6 @@
 """The slips that people make in a method of their own."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -23,14 +22,15 @@ def train(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("sys.path", [str(tmp_path), *sys.path])
     monkeypatch.setattr("sys.dont_write_bytecode", True)
 
-    def run(old=CORE, new=CORE):
+    def run(old=CORE, new=CORE, *more):
         assert old in EXAMPLE
         source = Path("edited_method.py")
         if not source.exists() or source.read_text() != EXAMPLE.replace(old, new):
             source.write_text(EXAMPLE.replace(old, new))
         sys.modules.pop("edited_method", None)
         flags = "--method edited_method:ColourMix --out run --no-eval --snapshot-seconds 0"
-        return main([*toy.SMOKE, "--view.shrink", "1", *flags.split()]), capsys.readouterr().err
+        words = [*toy.SMOKE, "--view.shrink", "1", *flags.split(), *more]
+        return main(words), capsys.readouterr().err
 
     yield run
     sys.modules.pop("edited_method", None)
@@ -73,7 +73,7 @@ def test_other_results_are_named(train, result, message):
 
 
 @pytest.mark.parametrize("finished", [True, False])
-def test_an_edit_after_the_start_is_noticed(train, finished, monkeypatch):
+def test_an_edited_method_is_another_run(train, finished, monkeypatch):
     add = Replay.add
 
     def interrupted(replay, rows):
@@ -82,14 +82,28 @@ def test_an_edit_after_the_start_is_noticed(train, finished, monkeypatch):
         add(replay, rows)
 
     monkeypatch.setattr(Replay, "add", interrupted)
-    for _ in range(2):
-        status, said = train()
-        assert status == (0 if finished else 130) and "was saved after" not in said
-    os.utime("run/run.json", (0, 0))
+    for comment in ("", "  # only a comment"):
+        assert train(CORE, CORE + comment)[0] == (0 if finished else 130)
+    status, said = train("/ 2)", "/ 3)")
+    assert status == 2 and "its method had another source" in said
+    assert ("--accept-edits" in said) != finished
+
     narrow = "setup.networks.model_copy(update={'hidden': 7})"
     edit = f"self.sac = kit.SacCore(kit.Setup(**vars(setup) | {{'networks': {narrow}}}))"
-    status, said = train(CORE, edit)
-    assert status == 2 and "was saved after" in said and "does not fit the method's" in said
+    status, said = train(CORE, edit, "--accept-edits")
+    assert status == 2 and ("other code" if finished else "does not fit the method's") in said
+    monkeypatch.setattr(Replay, "add", add)
+    assert train("/ 2)", "/ 3)", "--accept-edits")[0] == (2 if finished else 0)
+    assert ("earlier_sources" in json.loads(Path("run/run.json").read_text())) != finished
+
+
+def test_what_a_method_draws_from_global_generators_follows_the_seed(train):
+    noisy = "torch.nn.functional.dropout(views, 0.5) * (1 + __import__('random').random())"
+    policies = []
+    for out in ("one", "two"):
+        assert train("self.mix(views))", f"{noisy})", "--out", out)[0] == 0
+        policies.append(Path(out, "policy.safetensors").read_bytes())
+    assert policies[0] == policies[1]
 
 
 def test_a_baseline_warns_of_flags_for_the_segmenter(tmp_path, capsys):

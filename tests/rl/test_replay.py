@@ -114,3 +114,19 @@ def test_a_snapshot_writes_the_new_frames_only_and_the_folder_stops_growing(tmp_
         assert sum(size for *_, size in files - seen) == pytest.approx(10 * frame, rel=0.02)
         assert sum(size for *_, size in files) < 112 * frame
         seen = files
+
+
+@quickly
+@given(EPISODES, st.integers(1, 30), st.booleans())
+def test_episodes_that_end_early_cost_no_step(tmp_path_factory, episodes, at_once, on_disk):
+    rows, folder = history(episodes), tmp_path_factory.mktemp("replay")
+    steps = len(rows) - len(episodes)
+    replay, resumed = (
+        Replay(LAYOUT, steps + 1, 2, CPU, folder if on_disk else None, steps) for _ in range(2)
+    )
+    add(replay, rows, at_once)
+    resumed.load(folder / "saved", replay.save(folder / "saved"), "")
+    starts = [number for number, row in enumerate(rows) if number != row["last"]]
+    for each in (replay, resumed):
+        assert each.newest(steps).tolist() == starts
+        assert shown(each.windows(np.array(starts))[:, -1]) == starts

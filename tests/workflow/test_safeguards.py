@@ -2,9 +2,7 @@
 
 import json
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 
-import filelock
 import numpy as np
 import pytest
 import tiny
@@ -14,10 +12,7 @@ from PIL import Image
 
 import tstm
 from tstm.core import resources
-from tstm.core.runs import RunFolder
-from tstm.envs.tasks import find_task
 from tstm.rl import evaluate as playing
-from tstm.workflow.evaluate import LOCK, _keep
 
 SHORT = tiny.SETTINGS | {"steps": 8, "refine.teacher_epochs": 1}
 
@@ -147,27 +142,3 @@ def test_evaluation_starts_only_the_workers_that_fit(own, monkeypatch, memory, w
     monkeypatch.setattr(resources, "available_memory", lambda: memory)
     scores = tstm.evaluate(own[0], scenes=["train"], episodes=10, threads=16)
     assert (asked, len(scores["scenes"]["train"]["returns"])) == ([workers], 10)
-
-
-def keep(folder, scene, mean, notes=()):
-    result = {"format": 1, "scenes": {scene: {"mean": mean, "notes": list(notes)}}}
-    _keep(RunFolder(folder), find_task(toy.TASK), result, scene)
-    return {name: s["mean"] for name, s in read(folder / "evaluation.json")["scenes"].items()}
-
-
-def test_a_partial_video_set_does_not_replace_the_full_one(tmp_path):
-    partial = ["video_easy used a partial set: 2 of the 10 videos."]
-    assert keep(tmp_path, "video_easy", 1, partial) == {"video_easy": 1}
-    assert keep(tmp_path, "video_easy", 2) == {"video_easy": 2}
-    assert keep(tmp_path, "video_easy", 3, partial) == {"video_easy": 2}
-    assert keep(tmp_path, "video_easy", 4) == {"video_easy": 4}
-
-
-def test_a_score_waits_for_another_that_is_being_stored(tmp_path):
-    with ThreadPoolExecutor(1) as pool, filelock.FileLock(tmp_path / LOCK):
-        waiting = pool.submit(keep, tmp_path, "video_easy", 2)
-        with pytest.raises(TimeoutError):
-            waiting.result(timeout=0.1)
-        other = {"format": 1, "scenes": {"train": {"mean": 1}}}
-        (tmp_path / "evaluation.json").write_text(json.dumps(other))
-    assert waiting.result() == {"train": 1, "video_easy": 2}

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from os import getenv
 
 import gymnasium as gym
 import numpy as np
@@ -14,9 +15,9 @@ from PIL import Image
 import tstm
 from tstm.cli.main import main
 from tstm.core.metrics import read_metrics
+from tstm.core.seeds import evaluation_seed
 from tstm.envs.base import start_seed
 from tstm.rl.views import Glimpse
-from tstm.workflow.evaluate import evaluation_seed
 
 
 def read(path):
@@ -147,13 +148,14 @@ def test_a_run_records_its_backgrounds_and_notices_when_they_change(tmp_path):
         train(tmp_path / "run", settings={"backgrounds": photos})
 
 
-def test_a_run_notices_when_its_environment_changes(tmp_path):
+def test_a_run_notices_when_its_environment_changes(tmp_path, monkeypatch):
     def make():
+        reach = np.float32(getenv("REACH"))  # which no source shows
         return gym.wrappers.RescaleAction(gym.make("Toy-v0"), -reach, reach)
 
-    reach = np.float32(1)
+    monkeypatch.setenv("REACH", "1")
     train(tmp_path, make, evaluate=False)
-    reach = np.float32(2)
+    monkeypatch.setenv("REACH", "2")
     with pytest.raises(tstm.UserError, match=r"environment\.action_low is \[-1\.0, -1\.0\] there"):
         train(tmp_path, make)
 

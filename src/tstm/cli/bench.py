@@ -5,6 +5,7 @@ import dataclasses
 import json
 
 from tstm.bench.options import PARTS, Options
+from tstm.cli.output import tell
 
 NUMBERS = {
     "repeats": "timings behind each median",
@@ -51,4 +52,4 @@ def run(args: argparse.Namespace) -> None:
     from tstm.bench.text import describe
 
     result = benchmark(options)
-    print(json.dumps(result) if args.json else describe(result))
+    tell(json.dumps(result) if args.json else describe(result))

@@ -5,6 +5,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+from tstm.cli.output import tell
 from tstm.core.errors import choose
 
 
@@ -29,14 +30,14 @@ def run(args: argparse.Namespace) -> None:
 
         choose(args.name, ["dmcgb"], "data set")
         result = get_dmcgb(args.to, args.url)
-        print("{files} files verified in {folder}; {fetched} newly fetched.".format(**result))
+        tell("{files} files verified in {folder}; {fetched} newly fetched.".format(**result))
         if args.to:
-            print(f"Use them with: --data {result['folder']}")
+            tell(f"Use them with: --data {result['folder']}")
     else:
         from tstm.workflow.check_data import check_data
 
         found = check_data(args.path)
-        print(json.dumps(found) if args.json else "\n".join(_lines(found)))
+        tell(json.dumps(found) if args.json else "\n".join(_lines(found)))
 
 
 def _lines(found: dict[str, Any]) -> list[str]:

@@ -4,6 +4,8 @@ import argparse
 import dataclasses
 import json
 
+from tstm.cli.output import tell
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -18,11 +20,11 @@ def run(args: argparse.Namespace) -> int:
     checks = doctor(args.data)
     failed = [check.name for check in checks if check.status == "failed"]
     if args.json:
-        print(json.dumps({"ok": not failed, "checks": [dataclasses.asdict(c) for c in checks]}))
+        tell(json.dumps({"ok": not failed, "checks": [dataclasses.asdict(c) for c in checks]}))
     else:
         for check in checks:
-            print(f"{check.status:<8} {check.name:<10} {check.found}")
+            tell(f"{check.status:<8} {check.name:<10} {check.found}")
             if check.fix:
-                print(f"{'':<19} {check.fix}")
-        print(f"\nMend {' and '.join(failed)} first." if failed else "\nReady: tstm train reach")
+                tell(f"{'':<19} {check.fix}")
+        tell(f"\nMend {' and '.join(failed)} first." if failed else "\nReady: tstm train reach")
     return 2 if failed else 0

@@ -4,6 +4,9 @@ import argparse
 import json
 from pathlib import Path
 
+from tstm.cli.output import tell
+from tstm.cli.settings_flags import add_trust_option
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, or an exported .onnx file")
@@ -26,10 +29,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
     )
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
+    add_trust_option(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
+    from tstm.envs.tasks import find_task
+
+    if args.task is not None:
+        find_task(args.task)  # a slip is refused before the heavy imports
     from tstm.core.runs import RunFolder
     from tstm.report.scores import score_table
     from tstm.workflow.evaluate import evaluate
@@ -43,6 +52,8 @@ def run(args: argparse.Namespace) -> None:
         task=args.task,
         true_masks=args.true_masks,
         threads=args.threads,
+        device=args.device,
+        trust=args.trust,
     )
     subject = RunFolder(Path(args.run).expanduser())
-    print(json.dumps(result) if args.json else score_table(result, subject))
+    tell(json.dumps(result) if args.json else score_table(result, subject))

@@ -4,10 +4,17 @@ import argparse
 import json
 import textwrap
 
+from tstm.cli.output import tell
+from tstm.cli.settings_flags import add_trust_option
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder")
-    parser.add_argument("--out", required=True, metavar="FILE.onnx", help="replaced if it exists")
+    parser.add_argument("--out", required=True, metavar="FILE.onnx", help="the file to write")
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace a file with other content"
+    )
+    add_trust_option(parser)
     parser.add_argument(
         "--no-cache",
         action="store_true",
@@ -19,11 +26,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tstm.workflow.export import export
 
-    result = export(args.run, args.out, cache=not args.no_cache)
+    result = export(
+        args.run, args.out, cache=not args.no_cache, overwrite=args.overwrite, trust=args.trust
+    )
     if args.json:
-        return print(json.dumps(result))
-    print(f"Wrote {result['out']} ({result['bytes'] / 1e6:.1f} MB).")
+        return tell(json.dumps(result))
+    tell(f"Wrote {result['out']} ({result['bytes'] / 1e6:.1f} MB).")
     for side in ("inputs", "outputs"):
-        print(f"{side.title()}:")
+        tell(f"{side.title()}:")
         for name, text in result[side].items():
-            print(textwrap.fill(f"  {name:<11} {text}", 100, subsequent_indent=" " * 14))
+            tell(textwrap.fill(f"  {name:<11} {text}", 100, subsequent_indent=" " * 14))

@@ -5,12 +5,14 @@ import errno
 import importlib
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from importlib import metadata
 from typing import NoReturn
 
-from tstm.core.console import log
+from tstm.cli.output import ReaderGone, results_alone, tell
+from tstm.core.console import log, time_stamp
 from tstm.core.errors import UserError, choose
 
 COMMANDS = {
@@ -31,6 +33,9 @@ _LESS_MEMORY = "lower --sac.batch, --segmenter.teacher.batch or --replay.capacit
 
 
 class Parser(argparse.ArgumentParser):
+    def print_help(self, file: object = None) -> None:
+        tell(self.format_help().rstrip())
+
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
@@ -41,25 +46,49 @@ class _Messages(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         from tqdm import tqdm
 
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        prefix = "Warning: " if record.levelno >= logging.WARNING else time_stamp()
         tqdm.write(prefix + record.getMessage(), file=sys.stderr)
 
 
+class _Terminated(KeyboardInterrupt):
+    pass
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """Without `argv`, the process is ours: stdout stays diverted, and a signal ends it tidily."""
+    received: list[int] = []
+
+    def unwind(number: int, _: object) -> None:
+        received.append(number)
+        signal.signal(number, signal.SIG_DFL)
+        raise _Terminated
+
+    for number in (signal.SIGTERM, signal.SIGHUP) if argv is None else ():
+        if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
+            signal.signal(number, unwind)
+    try:
+        return _explained(argv)
+    except (ReaderGone, BrokenPipeError):
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        return 141
+    finally:
+        if received:  # partial files are gone now
+            signal.raise_signal(received[0])
+
+
+def _explained(argv: Sequence[str] | None) -> int:
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     words = list(sys.argv[1:] if argv is None else argv)
     resumes = bool(words) and words[0].lower() in _RESUMING
     again = " The same command again resumes." if resumes else ""
     try:
-        status = _run(words)
-        sys.stdout.flush()
-        return status
+        return _run(words, restore=argv is not None)
     except UserError as error:
         message = str(error)
-    except BrokenPipeError:  # as in `tstm ... | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
+    except SystemExit as error:
+        message = f"Code that tstm ran called exit({error.code!r}) before the work was done."
     except OSError as error:
         message = _explain(error, again)
     except (MemoryError, RuntimeError) as error:
@@ -77,13 +106,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 2
 
 
-def _run(words: list[str]) -> int:
+def _run(words: list[str], restore: bool) -> int:
     if words[:1] == ["--version"]:
-        print(f"tstm {metadata.version('tstm')}")
+        tell(f"tstm {metadata.version('tstm')}")
         return 0
     if not words or words[0] in ("-h", "--help", "help"):
-        print("usage: tstm COMMAND [--help]\n\nVisual RL that survives a change of background.\n")
-        print("\n".join(f"  {name:<10} {about}" for name, about in COMMANDS.items()))
+        tell("usage: tstm COMMAND [--help]\n\nVisual RL that survives a change of background.\n")
+        tell("\n".join(f"  {name:<10} {about}" for name, about in COMMANDS.items()))
         return 0
     name = choose(words[0], COMMANDS, "command")
     command = importlib.import_module(f"tstm.cli.{name}")  # only this one: the others load torch
@@ -94,7 +123,8 @@ def _run(words: list[str]) -> int:
         args = parse(parser, [_spelt(word) for word in words[1:]])
     except SystemExit:  # after --help
         return 0
-    return command.run(args) or 0
+    with results_alone(restore):
+        return command.run(args) or 0
 
 
 def _spelt(word: str) -> str:
@@ -118,4 +148,6 @@ def _explain(error: OSError, again: str) -> str:
             f"The disk is full{place}: {error.strerror}. What was saved before is whole. "
             f"Free some space.{again}"
         )
+    if isinstance(error, ConnectionError | TimeoutError):
+        return f"A connection failed ({type(error).__name__}: {error}). Check its other end.{again}"
     return f"{error.strerror or error}{place}. Check the path and its permissions."

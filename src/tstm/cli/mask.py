@@ -3,6 +3,8 @@
 import argparse
 from pathlib import Path
 
+from tstm.cli.output import tell
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, or an exported .onnx file")
@@ -27,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
 
     with cpu_threads(count_threads(args.threads)):
         result = mask_video(load_segmenter(args.run), args.input, args.out)
-    print(
+    tell(
         f"Masked {result['frames']} frame(s) into {args.out}. "
         f"The masks cover {result['coverage']:.1%} of a frame."
     )

@@ -2,7 +2,8 @@
 
 import argparse
 
-from tstm.cli.settings_flags import parse
+from tstm.cli.output import tell
+from tstm.cli.settings_flags import parse, refuse_slips
 
 __all__ = ["configure", "parse", "run"]
 
@@ -21,20 +22,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--recipe", default="quick", help="quick (default), paper, code, smoke, or a TOML file"
     )
+    parser.add_argument(
+        "--overwrite", action="store_true", help="replace a file that is no preview"
+    )
     parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
 
 
 def run(args: argparse.Namespace) -> None:
+    refuse_slips(args, {"seed": args.seed})
     from tstm.workflow.first_look import preview
 
     found = preview(
-        args.task, args.out, recipe=args.recipe, seed=args.seed, settings=args.overrides
+        args.task,
+        args.out,
+        recipe=args.recipe,
+        seed=args.seed,
+        settings=args.overrides,
+        overwrite=args.overwrite,
     )
     bounds = zip(found["action_low"], found["action_high"], strict=True)
     ranges = [f"{low:g} to {high:g}" for low, high in bounds]
-    print(f"{found['task']}: frames of {found['size']}x{found['size']}")
-    print(f"Actions: {len(ranges)}, from {', '.join(ranges if len({*ranges}) > 1 else ranges[:1])}")
-    print("Episode: {episode_steps} agent steps of {action_repeat} control step(s)".format(**found))
+    tell(f"{found['task']}: frames of {found['size']}x{found['size']}")
+    tell(f"Actions: {len(ranges)}, from {', '.join(ranges if len({*ranges}) > 1 else ranges[:1])}")
+    tell("Episode: {episode_steps} agent steps of {action_repeat} control step(s)".format(**found))
     if found["coverage"] is not None:
-        print(f"Masks: from {found['labels']}, {found['coverage']:.1%} of a frame")
-    print(f"Look at {found['out']}")
+        tell(f"Masks: from {found['labels']}, {found['coverage']:.1%} of a frame")
+    tell(f"Look at {found['out']}")

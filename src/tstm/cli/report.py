@@ -3,6 +3,7 @@
 import argparse
 from typing import TYPE_CHECKING
 
+from tstm.cli.output import tell
 from tstm.core.console import log
 
 if TYPE_CHECKING:
@@ -30,5 +31,5 @@ def show(report: "Report") -> None:
     for warning in report.warnings:
         log.warning("%s", warning)
     if report.summary:
-        print(f"{report.summary}\n")
-    print(f"The report is {report.page}, with Markdown, LaTeX and CSV beside it.")
+        tell(f"{report.summary}\n")
+    tell(f"The report is {report.page}, with Markdown, LaTeX and CSV beside it.")

@@ -2,6 +2,7 @@
 
 import argparse
 
+from tstm.cli.output import tell
 from tstm.cli.settings_flags import add_run_options, parse, print_settings
 from tstm.core.errors import UserError
 
@@ -33,5 +34,5 @@ def run(args: argparse.Namespace) -> None:
         device=args.device,
         threads=args.threads,
     )
-    print(f"The segmenter is in {result.path}")
-    print(f"  {result.path / 'mask_check' / 'masks.png'}")
+    tell(f"The segmenter is in {result.path}")
+    tell(f"  {result.path / 'mask_check' / 'masks.png'}")

@@ -5,6 +5,7 @@ import difflib
 import textwrap
 from typing import Any
 
+from tstm.cli.output import tell
 from tstm.core.errors import UserError, canonical
 
 
@@ -33,6 +34,16 @@ def add_run_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_trust_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="let someone else's run import this module; repeat it for several",
+    )
+
+
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
     """Parse the command's own options, and gather the other flags in `overrides`."""
     own = {flag for action in parser._actions for flag in action.option_strings}
@@ -56,6 +67,15 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     return args
 
 
+def refuse_slips(args: argparse.Namespace, named: dict[str, Any], task: str | None = None) -> None:
+    """Before the heavy imports. `task` stands in for one that is not to be looked up."""
+    from tstm.envs.tasks import find_task
+    from tstm.workflow.recipe import refuse_typos
+
+    given = args.overrides | {name: value for name, value in named.items() if value is not None}
+    refuse_typos(task or find_task(args.task).name, args.recipe, given)
+
+
 def print_settings(args: argparse.Namespace, named: dict[str, Any]) -> None:
     from tstm.core.runs import flatten
     from tstm.envs.tasks import find_task
@@ -69,9 +89,9 @@ def print_settings(args: argparse.Namespace, named: dict[str, Any]) -> None:
         shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         if value is None or isinstance(value, bool):
             shown = shown.lower()
-        print(f"--{name.replace('_', '-')} {shown}")
+        tell(f"--{name.replace('_', '-')} {shown}")
         if name in known and (about := known[name].description):
-            print(textwrap.fill(about, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
+            tell(textwrap.fill(about, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
 
 
 def _refuse_near_option(flag: str, own: set[str]) -> None:

@@ -4,6 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
+from tstm.cli.output import tell
 from tstm.cli.report import show
 from tstm.cli.settings_flags import parse
 from tstm.core.errors import UserError
@@ -51,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     out = Path(args.out or f"runs/{sweep.name}-{recipe_name(sweep.recipe)}").expanduser()
     plan = make_plan(sweep, out, data)
     if args.dry_run:
-        print(describe_plan(plan, machines))
+        tell(describe_plan(plan, machines))
         return 0
     options = ["--data", str(data.resolve())] if data.is_dir() else []
     if args.snapshot_seconds is not None:

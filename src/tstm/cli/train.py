@@ -3,7 +3,8 @@
 import argparse
 import json
 
-from tstm.cli.settings_flags import add_run_options, parse, print_settings
+from tstm.cli.output import tell
+from tstm.cli.settings_flags import add_run_options, parse, print_settings, refuse_slips
 from tstm.core.errors import canonical
 
 __all__ = ["configure", "parse", "run"]
@@ -26,6 +27,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="S",
         help="least time between snapshots; default: 30",
     )
+    parser.add_argument(
+        "--accept-edits",
+        action="store_true",
+        help="go on with an unfinished run although its environment or method was edited",
+    )
     parser.add_argument("--no-eval", action="store_true", help="stop after training")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
@@ -34,6 +40,7 @@ def run(args: argparse.Namespace) -> None:
     named = {"method": args.method, "seed": args.seed, "steps": args.steps}
     if args.settings:
         return print_settings(args, named)
+    refuse_slips(args, named)
     from tstm.core.runs import RunFolder
     from tstm.report.scores import score_table
     from tstm.workflow.train import train
@@ -50,16 +57,17 @@ def run(args: argparse.Namespace) -> None:
         threads=args.threads,
         evaluate=not args.no_eval,
         snapshot_seconds=args.snapshot_seconds,
+        accept_edits=args.accept_edits,
     )
     seconds = sum(stage["seconds"] for stage in RunFolder(result.path).stage_summaries().values())
     if args.json:
         about = {"run": str(result.path), "training_seconds": round(seconds, 1)}
-        return print(json.dumps(about | (result.scores or {})))
+        return tell(json.dumps(about | (result.scores or {})))
     if result.scores:
-        print(f"\n{score_table(result.scores, RunFolder(result.path))}\n")
+        tell(f"\n{score_table(result.scores, RunFolder(result.path))}\n")
     if canonical(args.recipe) == "smoke":
-        print("The recipe smoke only checks that every stage runs. It learns nothing.")
-    print(f"Trained in {seconds / 60:.1f} minutes. The run is in {result.path}")
+        tell("The recipe smoke only checks that every stage runs. It learns nothing.")
+    tell(f"Trained in {seconds / 60:.1f} minutes. The run is in {result.path}")
     for name in ("curve.png", "preview.gif"):
         if (result.path / name).exists():
-            print(f"  {result.path / name}")
+            tell(f"  {result.path / name}")

@@ -1,5 +1,6 @@
 """Writes that a kill or a full disk cannot leave half done, and reads that name the damage."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterator
@@ -45,6 +46,12 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise damaged(path, "it holds no JSON object")
     return content
+
+
+def file_digest(path: Path) -> str:
+    """SHA-256 of a file, or of the first 32 MB of a larger one."""
+    with path.open("rb") as file:
+        return hashlib.sha256(file.read(32 << 20)).hexdigest()
 
 
 def damaged(path: Path, cause: object, fix: str = "Restore it from a copy.") -> UserError:

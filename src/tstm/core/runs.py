@@ -26,6 +26,7 @@ class RunFolder:
         self.record_file = path / "run.json"
         self.policy_file = path / "policy.safetensors"
         self.evaluation_file = path / "evaluation.json"
+        self.scores_folder = path / "scores"
 
     def record(self) -> dict[str, Any]:
         if not self.record_file.is_file():
@@ -42,6 +43,17 @@ class RunFolder:
 
     def create(self, record: dict[str, Any]) -> None:
         write_json(self.record_file, {"format": FORMAT, **record, "versions": versions()})
+
+    def amend(self, entries: dict[str, Any]) -> None:
+        write_json(self.record_file, read_json(self.record_file) | entries)
+
+    def evaluation(self) -> dict[str, Any]:
+        """The run's own scores; empty if it has none."""
+        return _read_scores(self.evaluation_file) if self.evaluation_file.exists() else {}
+
+    def all_scores(self) -> list[dict[str, Any]]:
+        """Under any conditions. Each is as `evaluation`, with one scene."""
+        return [_read_scores(path) for path in sorted(self.scores_folder.glob("[!.]*.json"))]
 
     def check_usable(self) -> None:
         """Refuse a place that holds something other than a run."""
@@ -65,6 +77,14 @@ class RunFolder:
 
     def stage_summaries(self) -> dict[str, dict[str, Any]]:
         return {path.parent.name: read_json(path) for path in sorted(self.path.glob("*/done.json"))}
+
+
+def _read_scores(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    check_format(path, content.get("format"), EVALUATION_FORMAT)
+    if not isinstance(content.get("scenes"), dict):
+        raise damaged(path, "it lists no scenes")
+    return content
 
 
 def versions() -> dict[str, str]:

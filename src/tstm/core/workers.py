@@ -4,6 +4,7 @@ The child is a fresh interpreter, so it inherits no OpenGL or CUDA state and the
 needs no `__main__` guard. It ends when its input closes, so a killed parent leaves nothing behind.
 """
 
+import multiprocessing.connection
 import os
 import pickle
 import queue
@@ -19,6 +20,8 @@ import cloudpickle
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
+from tstm.core.resources import note_workers
+from tstm.core.source import edited_since_read
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 WORKER_MEMORY = 600e6
@@ -27,6 +30,9 @@ WORKER_MEMORY = 600e6
 
 def is_portable(target: object) -> bool:
     """Whether a worker can be given a copy. If not, it warns that one process does the work."""
+    if edited_since_read():
+        log.warning("Your code was edited after this process loaded it, so one core does the work.")
+        return False
     try:
         cloudpickle.dumps(target)
     except Exception as error:  # an object's own __reduce__ may raise anything
@@ -37,6 +43,15 @@ def is_portable(target: object) -> bool:
         )
         return False
     return True
+
+
+class WorkerDied(UserError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"A worker process ended with {cause}. If memory ran out, free some or pass "
+            "--threads 1. The same command again resumes."
+        )
+        self.cause = cause
 
 
 class Worker:
@@ -58,8 +73,13 @@ class Worker:
     def start(self, method: str, *arguments: Any) -> None:
         self._send(cloudpickle.dumps((method, arguments)))
 
-    def result(self) -> Any:
+    def result(self, seconds: float | None = None) -> Any:
+        """After `seconds` without an answer, the worker is killed."""
         assert self._process.stdout is not None
+        if seconds and not multiprocessing.connection.wait(
+            [self._process.stdout.fileno()], seconds
+        ):
+            self._process.kill()
         try:
             failure, value = pickle.load(self._process.stdout)
         except (EOFError, pickle.UnpicklingError):
@@ -68,7 +88,12 @@ class Worker:
             raise failure(value)
         return value
 
+    def call(self, method: str, *arguments: Any, seconds: float | None = None) -> Any:
+        self.start(method, *arguments)
+        return self.result(seconds)
+
     def close(self) -> None:
+        note_workers()
         self._process.kill()
         with suppress(BrokenPipeError):
             self._process.__exit__(None, None, None)
@@ -88,13 +113,9 @@ class Worker:
         except BrokenPipeError:
             raise self._died() from None
 
-    def _died(self) -> UserError:
+    def _died(self) -> WorkerDied:
         status = self._process.wait()
-        cause = signal.Signals(-status).name if status < 0 else f"status {status}"
-        return UserError(
-            f"A worker process ended with {cause}. If memory ran out, free some or pass "
-            "--threads 1. The same command again resumes."
-        )
+        return WorkerDied(signal.Signals(-status).name if status < 0 else f"status {status}")
 
 
 def serve() -> None:
@@ -108,11 +129,12 @@ def serve() -> None:
         answer: tuple[type[Exception] | None, Any]
         request = inbox.get()
         try:
-            target = target or pickle.loads(pickled_target)
+            target = pickle.loads(pickled_target) if target is None else target
             method, arguments = pickle.loads(request)
             answer = None, getattr(target, method)(*arguments)
         except (UserError, OSError) as error:
-            answer = UserError, str(error)
+            plain = type(error).__init__ is UserError.__init__
+            answer = type(error) if plain else UserError, str(error)
         except Exception:
             answer = RuntimeError, f"A worker failed:\n{traceback.format_exc()}"
         try:

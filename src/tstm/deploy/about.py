@@ -36,6 +36,8 @@ class About(BaseModel):
     """This and the next two say how `tstm eval` plays it."""
     training_seed: int
     evaluation_episodes: int
+    background_videos: list[str] = []
+    """Digests of the videos that it was trained on, in which it must not be scored."""
 
     def entries(self) -> dict[str, str]:
         fields = self.model_dump()

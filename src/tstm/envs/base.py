@@ -120,11 +120,6 @@ class PixelEnv(gym.Env):
         """The frame that was last observed."""
         return None if self._frame is None else self._frame.copy()
 
-    @property
-    def simulation(self) -> object:
-        """What holds the state. A user's factory may give every environment the same one."""
-        return self
-
     def mask(self) -> Masks:
         """The true mask [size, size] of the current state."""
         raise UserError(NO_MASKS)

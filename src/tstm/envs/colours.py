@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tstm.core.files import damaged
 from tstm.core.seeds import derive_seed
 from tstm.envs.data import data_folder
+from tstm.envs.scene_data import describe, scene_files
 
 Colouring = dict[str, NDArray[np.float64]]
 COLOUR_SCENES = {"color_easy": 0.1, "color_hard": 0.2}
@@ -25,7 +26,7 @@ def load_colourings(scene: str, data: Path | None) -> tuple[list[Colouring], lis
     """The scene's list, and what results must say about it."""
     path = data_folder(data) / f"{scene}.pt"
     if path.exists():
-        return _read(path), []
+        return _read(path), describe(scene, scene_files(scene, data))
     note = (
         f"{scene} used regenerated colours, which match the published list in distribution "
         "only. Fetch that list with: tstm data get dmcgb"

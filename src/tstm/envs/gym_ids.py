@@ -2,35 +2,37 @@
 
 import contextlib
 import functools
-import importlib
-import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from types import ModuleType
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
 from tstm.core.errors import UserError, choose
-from tstm.envs.base import EnvSettings, PixelEnv
-from tstm.envs.gl import ensure_gl
-from tstm.envs.own import OwnEnv, needs_rendering
+from tstm.core.source import source_digest
+from tstm.core.user_code import import_own
+from tstm.envs.base import EnvSettings
+from tstm.envs.contract import Checked
+from tstm.envs.gl import ensure_gl, prepare_gl
+from tstm.envs.own import needs_rendering
 
 Factory = Callable[[], gym.Env]
-Source = str | EnvSpec | Factory
+Maker = EnvSpec | Factory
+Source = str | Maker
 """What can be sent to another process to make the environment there."""
 _OWN_HINT = "Name an environment of your own as module:Name-v0, and a folder as ./name."
 
 
-def resolve(name: str, other_names: Iterable[str] = ()) -> tuple[str, EnvSpec | Factory]:
+def resolve(name: str, other_names: Iterable[str] = ()) -> tuple[str, Maker]:
     """`Name-v0`, `module:Name-v0` or `module:function`, as properly spelt, and what it names."""
     module_name, _, entry = name.strip().rpartition(":")
     if not module_name:
-        entry = choose(entry, [*other_names, *gym.registry], "task", _OWN_HINT)
+        if entry not in gym.registry:
+            entry = choose(entry, [*other_names, *gym.registry], "task", _OWN_HINT)
         return entry, gym.registry[entry]
-    module = _import(module_name, name)
+    prepare_gl()
+    module = import_own(module_name, f"The task '{name}'")
     if entry not in gym.registry and callable(factory := getattr(module, entry, None)):
         return f"{module_name}:{entry}", factory
     entry = choose(entry, gym.registry, "task")
@@ -51,28 +53,42 @@ def is_anonymous(factory: Factory) -> bool:
     return getattr(sys.modules.get(module), name, None) is not factory
 
 
-def build(
-    source: Source, name: str, scene: str, settings: EnvSettings, data: Path | None
-) -> PixelEnv:
+def digest(name: str, maker: Maker) -> str | None:
+    """Of the code that makes the environment. None for Gymnasium's own, whose version is known."""
+    if not isinstance(maker, EnvSpec):
+        return source_digest(maker if is_anonymous(maker) else [name, maker], _inside)
+    if ":" not in name and str(maker.entry_point).startswith("gymnasium."):
+        return None
+    return source_digest(name, _inside)
+
+
+def _inside(value: object) -> list[object] | None:
+    """What says which environment an id or an instance is. An instance's own state does not."""
+    if isinstance(value, str) and (spec := gym.registry.get(value.rpartition(":")[2])):
+        return [spec]
+    if isinstance(value, EnvSpec):
+        wrappers = [(layer.entry_point, layer.kwargs) for layer in value.additional_wrappers]
+        return [value.entry_point, value.kwargs, value.max_episode_steps, wrappers]
+    if isinstance(value, gym.Wrapper):
+        return [type(value), value.env]
+    if isinstance(value, gym.Env):
+        return [type(value), value.spec]
+    return [repr(value)] if isinstance(value, gym.Space) else None
+
+
+def make(source: Source, name: str, settings: EnvSettings) -> Checked:
     maker = resolve(source)[1] if isinstance(source, str) else source
     # pygame would greet on stdout, look for a screen, and make the process ignore SIGTERM.
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    prepare_gl()
     if "mujoco" in sys.modules or "mujoco" in str(getattr(maker, "entry_point", "")):
         with contextlib.suppress(UserError):  # raised again if a camera turns out to be needed
             ensure_gl()
-    with contextlib.ExitStack() as on_failure:
-        try:
-            env = _from_spec(maker, settings) if isinstance(maker, EnvSpec) else maker()
-            if not isinstance(env, gym.Env):
-                raise UserError(f"{name} returned a {type(env).__name__}, not a gymnasium.Env.")
-            on_failure.callback(env.close)
-            adapted = OwnEnv(env, name, scene, settings, data)
-        except (gym.error.Error, ImportError) as error:
-            raise UserError(f"{name} cannot be made: {error}") from error
-        on_failure.pop_all()
-    return adapted
+    if isinstance(maker, EnvSpec):
+        return Checked(functools.partial(_from_spec, maker, settings), name)
+    return Checked(maker, name)
 
 
 def _from_spec(spec: EnvSpec, settings: EnvSettings) -> gym.Env:
@@ -82,21 +98,3 @@ def _from_spec(spec: EnvSpec, settings: EnvSettings) -> gym.Env:
         env.close()
         env = gym.make(spec, disable_env_checker=True, render_mode="rgb_array")
     return env
-
-
-def _import(module: str, task: str) -> ModuleType:
-    """Also from the working folder, which an installed command does not search by itself."""
-    top = module.partition(".")[0]
-    if not all(part.isidentifier() for part in module.split(".")) or module.endswith(".py"):
-        raise UserError(f"In '{task}', '{module}' is no module name. Write it as my_env:Name-v0.")
-    if top not in sys.modules and importlib.util.find_spec(top) is None:
-        here = Path.cwd()
-        if (here / f"{top}.py").exists() or (here / top).is_dir():
-            sys.path.append(str(here))
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise UserError(
-            f"The task '{task}' needs the module {module}, which cannot be imported ({error}). "
-            "Install what is missing, or run from the folder that holds it."
-        ) from error

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 from tstm.envs.camera import Camera, fixed_view
+from tstm.envs.parts import Parts
 
 
 def renders_plainly(env: gym.Env) -> bool:
@@ -20,13 +21,14 @@ def renders_plainly(env: gym.Env) -> bool:
     return type(env).render is MujocoEnv.render
 
 
-def open_camera(simulator: Any, size: int, cheap: bool) -> Camera:
+def open_camera(simulator: Any, size: int, cheap: bool, parts: Parts) -> Camera:
     """A camera with the environment's view and proportions. Call it after a seeded reset."""
     renderer = simulator.mujoco_renderer
     if backend := getattr(renderer.viewer, "backend", None):
         os.environ.setdefault("MUJOCO_GL", backend)  # two backends cannot share a thread
     aspect = simulator.width / simulator.height
-    return Camera(simulator.model, simulator.data, _view(simulator), size, aspect, cheap=cheap)
+    view = _view(simulator)
+    return Camera(simulator.model, simulator.data, view, size, aspect, cheap=cheap, parts=parts)
 
 
 def make_renderer_current(simulator: Any) -> None:

@@ -9,17 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tstm.core.errors import UserError, choose
+from tstm.core.masks import foreground
 from tstm.core.types import Frames, Masks
 from tstm.envs.base import EnvSettings
 
 KeyPath = tuple[str | int, ...]
 """The keys that lead from an observation to its image; empty if it is the image."""
 _CHANNELS = (1, 3, 4)  # grey, colour, colour with alpha
+_LEAST_CONTRAST = 0.01
 
 
 def find_image(space: gym.Space, key: str | None) -> tuple[KeyPath, gym.spaces.Box] | None:
     """Where in the observations the image is and its space, or None if they hold no image."""
-    images = {".".join(map(str, path)): (path, box) for path, box in _images(space, ())}
+    images = {
+        entry_name(path): (path, box)
+        for path, box in leaves(space)
+        if isinstance(box, gym.spaces.Box) and sum(side >= 8 for side in box.shape) >= 2
+    }
     if key is not None:
         if not images or "" in images:
             raise UserError(
@@ -33,15 +39,16 @@ def find_image(space: gym.Space, key: str | None) -> tuple[KeyPath, gym.spaces.B
     return next(iter(images.values()), None)
 
 
-def _images(space: gym.Space, path: KeyPath) -> Iterator[tuple[KeyPath, gym.spaces.Box]]:
-    if isinstance(space, gym.spaces.Dict):
-        for key, entry in space.items():
-            yield from _images(entry, (*path, key))
-    elif isinstance(space, gym.spaces.Tuple):
-        for index, entry in enumerate(space):
-            yield from _images(entry, (*path, index))
-    elif isinstance(space, gym.spaces.Box) and sum(side >= 8 for side in space.shape) >= 2:
+def leaves(space: gym.Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, gym.Space]]:
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        for key, entry in space.items() if isinstance(space, gym.spaces.Dict) else enumerate(space):
+            yield from leaves(entry, (*path, key))
+    else:
         yield path, space
+
+
+def entry_name(path: KeyPath) -> str:
+    return ".".join(map(str, path))
 
 
 class ImageFormat:
@@ -53,17 +60,21 @@ class ImageFormat:
         self._sides = space.shape[1:] if self._channels_first else space.shape[:2]
         self._low, self._high = _value_range(space)
 
-    def frame(self, image: Any) -> Frames:
+    def check_contrast(self, image: NDArray[Any]) -> None:
+        """Refuse a picture that takes up so little of the declared range that it would vanish."""
+        colours = self._channels_last(image)[..., :3].astype(np.float64)
+        spread, span = np.ptp(colours, axis=(0, 1)).max(), self._high - self._low
+        if spread > 0 and np.ptp(colours) < _LEAST_CONTRAST * span:
+            raise self._misfit(colours, "so the frames would be flat")
+
+    def frame(self, image: NDArray[Any]) -> Frames:
         """A new array, so the environment is free to reuse its own."""
-        pixels = np.asarray(image)
-        if pixels.shape != self._shape:
-            raise UserError(
-                f"The environment gave an image of shape {pixels.shape} in place of "
-                f"{self._shape}. Make its images match its declared space at every step."
-            )
-        pixels = np.moveaxis(pixels, 0, -1) if self._channels_first else np.atleast_3d(pixels)
+        pixels = self._channels_last(image)
         if pixels.dtype != np.uint8 or (self._low, self._high) != (0, 255):
             levels = (pixels.astype(np.float32) - self._low) * (255 / (self._high - self._low))
+            outside = np.abs(levels[..., :3] - 127.5) / 255 - 0.5  # in ranges; noise may overshoot
+            if not outside.max() <= 1 or (outside > 0.1).mean() > 0.1:
+                raise self._misfit(pixels, "so the frames would lose their colours")
             pixels = np.nan_to_num(levels).round().clip(0, 255).astype(np.uint8)
         size = self._settings.size
         pixels = np.atleast_3d(resize(pixels, size, size))
@@ -71,14 +82,34 @@ class ImageFormat:
         return self._upright(pixels[..., order if pixels.shape[-1] > 1 else [0, 0, 0]])
 
     def mask(self, mask: Any) -> Masks:
-        """Values above one half are the agent, so True, 1, 255 and object numbers all serve."""
-        values = np.squeeze(mask)
+        values = np.squeeze(np.asarray(mask))
         if values.shape != self._sides or values.dtype.kind not in "buif":
             raise UserError(
                 f'info["mask"] is {values.dtype} of shape {np.shape(mask)}, but it must be '
                 f"one number for each pixel of the frame: shape {self._sides}."
             )
-        return self._upright(resize_mask(values > 0.5, self._settings.size, self._settings.size))
+        size = self._settings.size
+        return self._upright(resize_mask(foreground(values), size, size))
+
+    def _channels_last(self, image: NDArray[Any]) -> NDArray[Any]:
+        if image.shape != self._shape or image.dtype.kind not in "buif":
+            raise UserError(
+                f"The environment gave a {image.dtype} image of shape {image.shape} in place of "
+                f"{self._shape}. Make its images match its declared space at every step."
+            )
+        return np.moveaxis(image, 0, -1) if self._channels_first else np.atleast_3d(image)
+
+    def _misfit(self, pixels: NDArray[Any], consequence: str) -> UserError:
+        if not np.isfinite(pixels).all():
+            return UserError(
+                "The environment gave an image with NaN or infinite pixels. Keep them in the range "
+                "of its observation space."
+            )
+        return UserError(
+            f"The environment gave pixels from {pixels.min():.3g} to {pixels.max():.3g}, and its "
+            f"range is declared as {self._low:g} to {self._high:g}, {consequence}. Give its "
+            "observation space the true bounds and type, or scale its images to them."
+        )
 
     def _upright(self, picture: NDArray[Any]) -> NDArray[Any]:
         return (picture[::-1] if self._settings.flip else picture).copy()

@@ -2,21 +2,26 @@
 
 import sys
 import weakref
+from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Masks
-from tstm.envs.base import EnvSettings, PixelEnv, SceneUnavailable, start_seed
-from tstm.envs.images import ImageFormat, find_image, resize, resize_mask
-from tstm.envs.videos import VIDEO_SCENES, VideoBackground
+from tstm.envs.base import EnvSettings, PixelEnv, start_seed
+from tstm.envs.contract import Checked
+from tstm.envs.images import ImageFormat, entry_name, find_image, leaves, resize, resize_mask
+from tstm.envs.keying import Backdrop
+from tstm.envs.videos import VIDEO_SCENES
 
-_KEY_TOLERANCE = 12
-"""Levels of 255 by which a pixel may differ from the plain background and still be part of it."""
+_VIDEO_TRIAL = 60
+"""Steps over which a plain background must last. Some games zoom in from a plain first frame."""
 
 
 def needs_rendering(env: gym.Env, settings: EnvSettings) -> bool:
@@ -26,39 +31,84 @@ def needs_rendering(env: gym.Env, settings: EnvSettings) -> bool:
 
 
 class OwnEnv(PixelEnv):
-    """Checks `env` once, with a trial reset, and refuses what it cannot read."""
+    """Reads one frame at once, and refuses what it cannot read.
+
+    With `skipped`, episode e is the one that follows so many resets and e - 1 more, for an
+    environment that has no other way to choose. A `borrowed` one is not closed.
+    """
 
     def __init__(
-        self, env: gym.Env, name: str, scene: str, settings: EnvSettings, data: Path | None
+        self,
+        checked: Checked,
+        scene: str,
+        settings: EnvSettings,
+        data: Path | None,
+        *,
+        skipped: int | None = None,
+        borrowed: bool = False,
     ) -> None:
-        self._env, self._name = env, name
-        self._actions = actions = _action_box(env, name)
-        limit = _time_limit(env)
-        if limit is None and settings.episode_steps is None:
-            raise UserError(
-                f"{name} declares no time limit. Set episode_steps to the length of an episode, "
-                "or register the environment with max_episode_steps."
-            )
-        super().__init__(settings, actions.low, actions.high, action_repeat=1, control_steps=limit)
-        self._simulator = env.unwrapped if _is_mujoco(env) else None
-        if self._simulator:
+        self._checked, self._env, self._name = checked, checked.env, checked.name
+        self._skipped: int | None = None
+        self._resets, self._borrowed = 0, borrowed
+        self._simulator = self._env.unwrapped if _is_mujoco(self._env) else None
+        if self._simulator and not borrowed:
             from tstm.envs.gym_mujoco import free_renderer
 
             self._free_renderer = weakref.finalize(self, free_renderer, self._simulator)
             self._free_renderer.atexit = False
         self._camera: Any = None
-        self._video: VideoBackground | None = None
-        self._key_colour: NDArray[np.int16] | None = None
+        self._backdrop: Backdrop | None = None
+        try:
+            self._set_up(scene, settings, data)
+        except BaseException:
+            with suppress(UserError):
+                self.close()
+            raise
+        self._skipped = skipped
+
+    def _set_up(self, scene: str, settings: EnvSettings, data: Path | None) -> None:
+        self._actions = actions = _action_box(self._env, self._name)
+        limit = _time_limit(self._env)
+        if limit is None and settings.episode_steps is None:
+            raise UserError(
+                f"{self._name} declares no time limit. Set episode_steps to the length of an "
+                "episode, or register the environment with max_episode_steps."
+            )
+        super().__init__(settings, actions.low, actions.high, action_repeat=1, control_steps=limit)
         self._begin(0, 1)
         self._find_frames(settings)
-        first = self._draw()
-        self._find_masks(first)
+        self._format.check_contrast(self._image())
+        self._find_masks(self._draw())
         if scene in VIDEO_SCENES:
-            self._set_up_video(scene, data, first)
+            self._backdrop = Backdrop(self._name, scene, data, self.size, self.has_masks)
+            self.notes += self._backdrop.notes
+            self.reset(seed=0)
+            for _ in range(0 if self.has_masks else _VIDEO_TRIAL):
+                if any(self.step(np.zeros(len(self.action_low)))[2:4]):
+                    break
+            self._backdrop.check()
+            self._seed, self._episode, self._steps_left = None, 0, 0
+            self._np_random = None
 
     @property
-    def simulation(self) -> object:
-        return self._env.unwrapped
+    def state(self) -> bytes:
+        """The last observation, which may tell two starts apart where their frames do not."""
+        with suppress(Exception):  # it need not fit its space
+            space = self._env.observation_space
+            return np.asarray(gym.spaces.flatten(space, self._observation)).tobytes()
+        return b""
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """The entries of its observation that are not the image."""
+        entries = leaves(self._env.observation_space) if self._path else ()
+        return tuple(entry_name(path) for path, _ in entries if path != self._path)
+
+    def step(self, action: ArrayLike) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
+        result = super().step(action)
+        if self._backdrop and any(result[2:4]):
+            self._backdrop.check()
+        return result
 
     def mask(self) -> Masks:
         if not self.has_masks:
@@ -74,9 +124,10 @@ class OwnEnv(PixelEnv):
     def close(self) -> None:
         if self._camera:
             self._camera.close()
-        if self._simulator:
-            self._free_renderer()
-        self._env.close()
+        if not self._borrowed:
+            if self._simulator:
+                self._free_renderer()
+            self._checked.close()
 
     def _find_frames(self, settings: EnvSettings) -> None:
         self._path, self._camera_draws = None, False
@@ -90,10 +141,10 @@ class OwnEnv(PixelEnv):
             self._path, space = found
         else:
             if self._simulator and "mask" not in self._latest_info:
-                from tstm.envs.gym_mujoco import open_camera, renders_plainly
+                from tstm.envs.gym_mujoco import renders_plainly
 
                 if renders_plainly(self._env):
-                    self._camera = open_camera(self._simulator, self.size, settings.cheap_render)
+                    self._open_camera(settings.cheap_render)
                     self._camera_draws = True
             space = self._rendered_space()
         self._format = ImageFormat(space, settings)
@@ -105,7 +156,7 @@ class OwnEnv(PixelEnv):
                 f"{self._env.render_mode!r}, so there are no frames. Make it with "
                 'render_mode="rgb_array", or have it observe an image.'
             )
-        picture = np.asarray(self._image())
+        picture = self._image()
         if picture.dtype != np.uint8 or picture.ndim < 2:
             raise UserError(
                 f"{self._name} renders {picture.dtype} of shape {picture.shape}. "
@@ -119,62 +170,63 @@ class OwnEnv(PixelEnv):
         if self._masks_in_info:
             self.mask()  # a wrong shape is refused now
         elif self._simulator and not self._camera_draws:
-            from tstm.envs.gym_mujoco import open_camera
-
             # The environment draws its own frames. Our masks fit only if it shows this view.
-            self._camera = open_camera(self._simulator, self.size, cheap=False)
+            self._open_camera(cheap=False)
+            frame = self._draw()
             ours = resize(self._camera.frame(), self.size, self.size).astype(np.float32)
             contrast = np.abs(ours - ours.mean((0, 1))).mean()
             self.has_masks = bool(np.abs(ours - frame).mean() < 0.2 * contrast)
 
-    def _set_up_video(self, scene: str, data: Path | None, frame: Frames) -> None:
-        self._video = VideoBackground(scene, data, self.size)
-        how = "using the true mask"
-        if not self.has_masks:
-            how = "by keying out its plain colour"
-            self._key_colour = np.median(frame, axis=(0, 1)).astype(np.int16)
-            if self._background(frame).mean() < 0.5:
-                raise SceneUnavailable(
-                    f"{scene} cannot replace the background of {self._name}, which has neither "
-                    'masks nor one plain background colour. Have it return info["mask"].'
-                )
-        self.notes += [*self._video.notes, f"{scene} replaced the background {how}."]
+    def _open_camera(self, cheap: bool) -> None:
+        from tstm.envs.gym_mujoco import open_camera
+        from tstm.envs.parts import task_parts
 
-    def _background(self, frame: Frames) -> Masks:
-        if self._key_colour is None:
-            return ~self.mask()
-        return np.abs(frame - self._key_colour).max(-1) <= _KEY_TOLERANCE
+        simulator: Any = self._simulator
+        places = []
+        for episode in (3, 2, 1):
+            self._begin(0, episode)
+            places.append((simulator.data.geom_xpos.copy(), simulator.data.site_xpos.copy()))
+        parts = task_parts(simulator.model, *zip(*places, strict=True))
+        self._camera = open_camera(simulator, self.size, cheap, parts)
 
     def _begin(self, seed: int, episode: int) -> None:
         self._claim_renderer()
-        self._observation, self._latest_info = self._env.reset(seed=start_seed(seed, episode))
-        if self._video:
-            self._video.start(episode)
+        due = 0 if self._skipped is None else self._skipped + episode
+        for _ in range(max(due - self._resets, 1)):
+            self._observation, self._latest_info = self._checked.reset(start_seed(seed, episode))
+            self._resets += 1
+        if self._backdrop:
+            self._backdrop.start(episode)
 
     def _advance(self, control: NDArray[np.float64]) -> tuple[float, bool, bool]:
         self._claim_renderer()
         box = self._actions
         action = control.reshape(box.shape).astype(box.dtype).clip(box.low, box.high)
-        self._observation, reward, terminated, truncated, self._latest_info = self._env.step(action)
-        total = float(np.asarray(reward).item())
-        if not np.isfinite(total):
-            raise UserError(f"{self._name} gave the reward {total}. Rewards must be finite.")
-        return total, bool(terminated), bool(truncated)
+        self._observation, *outcome, self._latest_info = self._checked.step(action)
+        return outcome[0], bool(outcome[1]), bool(outcome[2])
 
     def _draw(self) -> Frames:
         frame = self._format.frame(self._image())
-        return self._video.fill(frame, self._background(frame)) if self._video else frame
+        if self._backdrop is None:
+            return frame
+        return self._backdrop.fill(frame, self.mask() if self.has_masks else None)
 
-    def _image(self) -> Any:
+    def _image(self) -> NDArray[Any]:
         if self._path is None:
-            return self._camera.frame() if self._camera_draws else self._env.render()
-        image = self._observation
-        for key in self._path:
-            image = image[key]
-        return image
+            image = self._camera.frame() if self._camera_draws else self._checked.render()
+        try:
+            if self._path is not None:
+                image = reduce(getitem, self._path, self._observation)
+            return np.asarray(image)
+        except (LookupError, TypeError, ValueError, RuntimeError) as error:
+            raise UserError(
+                f"The image of {self._name} cannot be read ({type(error).__name__}: {error}). Have "
+                f"it give numpy arrays that fit its space, {self._env.observation_space}."
+            ) from error
 
     def _info(self) -> dict[str, Any]:
-        return {key: bool(value) for key, value in self._latest_info.items() if key == "is_success"}
+        info = self._latest_info
+        return {"is_success": bool(np.all(info["is_success"]))} if "is_success" in info else {}
 
     def _claim_renderer(self) -> None:
         if self._simulator:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,14 @@ import gymnasium as gym
 from pydantic import ValidationError
 
 from tstm.core.errors import UserError, canonical, choose
+from tstm.core.workers import is_portable
 from tstm.envs import gym_ids
 from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, SceneUnavailable
 from tstm.envs.colours import COLOUR_SCENES
 from tstm.envs.gl import ensure_gl
+from tstm.envs.own_task import OwnTask
 from tstm.envs.reach_scenes import TINTS
+from tstm.envs.trial import Conduct
 from tstm.envs.videos import VIDEO_SCENES, missing_videos
 from tstm.envs.wrappers import TrueMaskInfo
 
@@ -50,9 +52,26 @@ class Task:
 
     name: str
     scenes: tuple[str, ...]
-    build: Callable[[str, EnvSettings, Path | None], PixelEnv]
-    own: bool = False
-    """True for a user's environment, False for a benchmark."""
+    build: Callable[[str, EnvSettings, Path | None, bool], PixelEnv]
+    """From the scene, the settings, the data folder, and whether it is for training."""
+
+    @property
+    def own(self) -> bool:
+        """True for a user's environment, False for a benchmark."""
+        return isinstance(self.build, OwnTask)
+
+    @property
+    def source(self) -> str | None:
+        """A digest of the user's code behind it."""
+        return self.build.source if isinstance(self.build, OwnTask) else None
+
+    def conduct(self, settings: EnvSettings) -> Conduct:
+        """A user's environment has its trial now, unless it has had it."""
+        return self.build.tried(settings) if isinstance(self.build, OwnTask) else Conduct()
+
+    def fits_a_worker(self, settings: EnvSettings) -> bool:
+        conduct = self.conduct(settings)
+        return conduct.reopens and is_portable(self) and conduct.travels
 
     def make(
         self,
@@ -73,7 +92,7 @@ class Task:
                 )
         if not training:
             settings = settings.model_copy(update={"cheap_render": False})
-        return self.build(scene, settings, data)
+        return self.build(scene, settings, data, training)
 
     def missing(
         self, scene: str, data: Path | None, settings: EnvSettings = _DEFAULTS
@@ -92,7 +111,7 @@ class Task:
 
 
 def _reach() -> Task:
-    def build(scene: str, settings: EnvSettings, data: Path | None) -> PixelEnv:
+    def build(scene: str, settings: EnvSettings, data: Path | None, _: bool) -> PixelEnv:
         ensure_gl()
         from tstm.envs.reach import ReachEnv
 
@@ -102,7 +121,7 @@ def _reach() -> Task:
 
 
 def _dmc(domain: str, task: str) -> Task:
-    def build(scene: str, settings: EnvSettings, data: Path | None) -> PixelEnv:
+    def build(scene: str, settings: EnvSettings, data: Path | None, _: bool) -> PixelEnv:
         ensure_gl()
         from tstm.envs.dmc import DmcEnv
 
@@ -122,20 +141,20 @@ BENCHMARKS = {
 
 def find_task(task: str | Callable[[], gym.Env]) -> Task:
     """A benchmark's name, a Gymnasium id, or a function that makes a Gymnasium environment."""
-    source: gym_ids.Source
+    maker: gym_ids.Maker
     if isinstance(task, str):
-        if canonical(task) in map(canonical, BENCHMARKS):
+        if task not in gym.registry and canonical(task) in map(canonical, BENCHMARKS):
             return BENCHMARKS[choose(task, BENCHMARKS, "task")]
         name, maker = gym_ids.resolve(task, BENCHMARKS)
-        source = name if ":" in name else maker  # a worker must import the module for itself
     elif callable(task):
-        name, source = gym_ids.factory_name(task), task
+        name, maker = gym_ids.factory_name(task), task
     else:
         raise UserError(
             f"A task is a name or a function that makes an environment, not a "
             f"{type(task).__name__}. Each scene needs its own: pass lambda: gymnasium.make(...)."
         )
-    return Task(name, ("train", *VIDEO_SCENES), partial(gym_ids.build, source, name), own=True)
+    by_name = isinstance(task, str) and ":" in name
+    return Task(name, ("train", *VIDEO_SCENES), OwnTask(name, maker, by_name))
 
 
 def make_env(
@@ -158,7 +177,10 @@ def make_env(
         first = error.errors()[0]
         raise UserError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from error
     folder = None if data is None else Path(data)
-    env = find_task(task).make(scene, chosen, training=chosen.cheap_render, data=folder)
+    found = find_task(task)
+    if isinstance(found.build, OwnTask):
+        found.build.conduct = Conduct()  # how many live at once is up to the caller
+    env = found.make(scene, chosen, training=chosen.cheap_render, data=folder)
     if masks and not env.has_masks:
         env.close()
         raise UserError(NO_MASKS)

@@ -1,11 +1,9 @@
 """The video scenes: which clip an episode plays, its frames, and the green screen."""
 
 import itertools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
@@ -13,22 +11,9 @@ import numpy as np
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Masks
 from tstm.envs.data import data_folder, default_folder
-from tstm.media.folders import VIDEO_SUFFIXES
+from tstm.envs.scene_data import VIDEO_SCENES, describe, list_videos, scene_files
 
-VIDEO_SCENES = {"video_easy": 10, "video_hard": 100}
-"""The number of clips in each published set."""
 _CACHE_BYTES = 256 * 2**20
-
-
-def list_videos(scene: str, data: Path | None) -> list[Path]:
-    """In numeric order: video2 comes before video10."""
-
-    def by_number(path: Path) -> list[Any]:
-        pieces = re.split(r"(\d+)", path.name.lower())
-        return [int(piece) if i % 2 else piece for i, piece in enumerate(pieces)]
-
-    files = (data_folder(data) / scene).glob("[!.]*")
-    return sorted((path for path in files if path.suffix.lower() in VIDEO_SUFFIXES), key=by_number)
 
 
 def missing_videos(scene: str, data: Path | None) -> str | None:
@@ -42,20 +27,6 @@ def missing_videos(scene: str, data: Path | None) -> str | None:
     )
 
 
-def refuse_as_backgrounds(backgrounds: str | None, data: Path | None) -> None:
-    """Training backgrounds must neither lie among the evaluation videos nor contain them."""
-    if backgrounds is None:
-        return
-    path = Path(backgrounds).resolve()
-    for folder, scene in itertools.product((data, None), VIDEO_SCENES):
-        for video in list_videos(scene, folder):
-            if any(place.resolve().is_relative_to(path) for place in (video, video.parent)):
-                raise UserError(
-                    f"--backgrounds {backgrounds} would train on the evaluation videos in "
-                    f"{video.parent}. Name other pictures, or leave it out."
-                )
-
-
 class VideoBackground:
     """Episode e plays clip e mod N from its start, one frame an agent step, in a loop."""
 
@@ -64,7 +35,7 @@ class VideoBackground:
             raise UserError(advice)
         self._paths, self._size = list_videos(scene, data), size
         self._playing: Iterator[Frames] = iter(())
-        self.notes = _describe(scene, self._paths)
+        self.notes = describe(scene, scene_files(scene, data))
 
     def start(self, episode: int) -> None:
         self._playing = _loop(self._paths[episode % len(self._paths)], self._size)
@@ -82,16 +53,6 @@ def green_screen(frame: Frames) -> Masks:
     greenish = (green == value) & (3 * (red - blue) <= chroma)
     cyan = (blue == value) & (12 * (green - red) >= 11 * chroma)
     return (value >= 70) & (255 * chroma >= 80 * value) & (greenish | cyan)
-
-
-def _describe(scene: str, paths: list[Path]) -> list[str]:
-    published = {f"video{number}.mp4" for number in range(VIDEO_SCENES[scene])}
-    found = {path.name for path in paths}
-    if found == published:
-        return []
-    if found < published:
-        return [f"{scene} used a partial set: {len(found)} of the {len(published)} videos."]
-    return [f"{scene} used {len(found)} videos that are not the published set."]
 
 
 @dataclass

@@ -1,27 +1,19 @@
 """Load a user's `module:Class` method, and name what it lacks."""
 
-import importlib
 import inspect
-import sys
-from pathlib import Path
 
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
+from tstm.core.user_code import import_own
 from tstm.rl.learner import Learner
 from tstm.rl.policy import PixelPolicy
 
 
 def load_custom(name: str) -> type[Learner]:
     module, _, attribute = name.partition(":")
-    if str(Path.cwd()) not in sys.path:  # as `python -m` would: the console script leaves it out
-        sys.path.append(str(Path.cwd()))
-    try:
-        method = getattr(importlib.import_module(module), attribute)
-    except (ImportError, AttributeError, SyntaxError, TypeError, ValueError) as error:
-        raise UserError(
-            f"Cannot load the method '{name}': {error}. Give module:Class, and install the module "
-            "or run from the folder that holds it."
-        ) from error
+    method = getattr(import_own(module, f"The method '{name}'"), attribute, None)
+    if method is None:
+        raise UserError(f"Cannot load the method '{name}': {module} has no '{attribute}'.")
     _require(name, method, ("Settings", "needs", "update"))
     if not (isinstance(method.Settings, type) and issubclass(method.Settings, Settings)):
         raise UserError(
@@ -48,14 +40,6 @@ def check_learner(name: str, learner: Learner) -> None:
         hasattr(part, "state_dict") for part in learner.parts.values()
     ):
         raise UserError(f"The parts of '{name}' must be a dict of objects with a state_dict.")
-
-
-def saved_after(name: str, other: Path) -> Path | None:
-    """The method's source file, if it is newer than `other`."""
-    source = getattr(inspect.getmodule(load_custom(name)), "__file__", None)
-    if source and Path(source).is_file() and Path(source).stat().st_mtime > other.stat().st_mtime:
-        return Path(source)
-    return None
 
 
 def _require(name: str, owner: object, members: tuple[str, ...]) -> None:

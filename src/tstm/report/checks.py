@@ -64,11 +64,13 @@ def _conditions(run: Result) -> dict[str, Any]:
     }
     for scene, note in run.notes.items():
         found[f"data ({scene})"] = f'"{note}"' if note else "the published set"
-    return found
+    return found | {f"data (the files of {scene})": digest for scene, digest in run.data.items()}
 
 
 def _versions(run: Result) -> dict[str, Any]:
-    return {f"version ({name})": v for name, v in run.record.get("versions", {}).items()}
+    attempts = [run.record.get("versions", {}), *run.record.get("resumed_with", [])]
+    used = {name: dict.fromkeys(str(each.get(name)) for each in attempts) for name in attempts[0]}
+    return {f"version ({name})": " then ".join(found) for name, found in used.items()}
 
 
 def _differences(groups: list[Group], subject: str, facts: Callable[[Result], dict]) -> list[str]:

@@ -1,7 +1,7 @@
 """Gather runs that differ only in their seed, and give each such group a name."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -49,7 +49,7 @@ class Group:
 def group_results(results: list[Result]) -> tuple[list[Group], list[str]]:
     """The groups in table order, and a warning for each seed that was found twice."""
     seeds: dict[tuple[str, str], dict[int, Result]] = defaultdict(dict)
-    warnings = []
+    warnings = _complete_sources(results)
     for run in results:
         group = seeds[run.task, json.dumps(_identity(run), sort_keys=True)]
         if (other := group.setdefault(run.seed, run)) is not run:
@@ -59,10 +59,14 @@ def group_results(results: list[Result]) -> tuple[list[Group], list[str]]:
                 f"{spare.path} has the same settings and seed as {kept.path}, and is left out."
             )
     by_recipe = len({next(iter(group.values())).recipe for group in seeds.values()}) > 1
+    codes = {(run.method, run.settings.get("source.method")) for run in results}
+    edited = Counter(method for method, _ in codes)
     namesakes: dict[tuple[str, str], list[Group]] = defaultdict(list)
     for group in seeds.values():
         runs = [group[seed] for seed in sorted(group)]
         label = _label(runs, by_recipe)
+        if edited[runs[0].method] > 1:  # on any task, since a row spans them
+            label += f" source.method={runs[0].settings.get('source.method', 'unknown')}"
         namesakes[runs[0].task, label].append(Group(runs, label))
     for alike in namesakes.values():
         _tell_apart(alike)
@@ -86,6 +90,25 @@ def by_task(groups: list[Group]) -> dict[str, list[Group]]:
 def scenes_of(groups: list[Group]) -> list[str]:
     fullest_first = sorted((run.scores for g in groups for run in g.runs), key=len, reverse=True)
     return list(dict.fromkeys(scene for scores in fullest_first for scene in scores))
+
+
+def _complete_sources(results: list[Result]) -> list[str]:
+    """A run that has not begun, or that the first release made, tells nothing of its code. It is
+    given that of its namesakes, if they agree."""
+    warnings = []
+    for name, owner in (("source.method", "method"), ("source.environment", "task")):
+        known = defaultdict(set)
+        for run in (run for run in results if name in run.settings):
+            known[getattr(run, owner)].add(run.settings[name])
+        for run in results:
+            if name not in run.settings and len(found := known[getattr(run, owner)]) == 1:
+                (run.settings[name],) = found
+                if run.scores:
+                    warnings.append(
+                        f"{run.path} did not record the source of {getattr(run, owner)}, and "
+                        "counts as having the same as the other runs."
+                    )
+    return warnings
 
 
 def _identity(run: Result) -> dict[str, Any]:

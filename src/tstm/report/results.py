@@ -1,5 +1,6 @@
 """Find run folders, and read what a report needs of each."""
 
+import hashlib
 import json
 import math
 import os
@@ -10,11 +11,12 @@ from statistics import fmean
 from typing import Any
 
 from tstm.core.errors import UserError
-from tstm.core.files import check_format, damaged, read_json
+from tstm.core.files import damaged
 from tstm.core.later_settings import with_later_settings
 from tstm.core.metrics import LINES
-from tstm.core.runs import EVALUATION_FORMAT, RunFolder, flatten
+from tstm.core.runs import RunFolder, flatten
 from tstm.report import manifest
+from tstm.report.other_scores import Other, column_names, other_scores
 
 NOT_STARTED = "not started"
 TEST_AVERAGE = "test1-5"
@@ -37,7 +39,7 @@ class Result:
     seed: int
     settings: dict[str, Any]
     """By dotted name. Under `reused.` stands how a segmenter that it took over was trained
-    otherwise."""
+    otherwise, and under `source.` the digests of the user's code."""
     overrides: list[str] | None = None
     """The settings that did not come from its recipe, if that is known."""
     planned: list[str] = field(default_factory=list)
@@ -53,6 +55,9 @@ class Result:
     """The share of a frame that its first student's masks cover."""
     notes: dict[str, str] = field(default_factory=dict)
     """What the evaluation says of each scene's data."""
+    data: dict[str, str] = field(default_factory=dict)
+    """A digest of each scene's videos or colours."""
+    others: list[Other] = field(default_factory=list)
     episodes: int | None = None
     seconds: float | None = None
     hardware: str = ""
@@ -93,6 +98,10 @@ def read_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
             f"Found no runs with a policy in {', '.join(map(str, folders))}. "
             + (warnings[0] if warnings else "Name what `tstm train` or `tstm sweep` wrote.")
         )
+    names = column_names([other for result in results for other in result.others])
+    for result in results:
+        for other in result.others:
+            _add_score(result, names[other[:2]], other.score)
     return results, warnings
 
 
@@ -146,6 +155,9 @@ def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> 
     result = Result(path, record["task"], method, str(record.get("recipe", "")), seed, settings)
     result.overrides, result.planned = record.get("overrides"), record.get("scenes", [])
     result.variant = entry.variant if entry else ""
+    sources = [*record.get("earlier_sources", []), record.get("source", {})]
+    for part in sources[-1]:
+        settings[f"source.{part}"] = "+".join(dict.fromkeys(s.get(part, "") for s in sources))
     if origin := record.get("segmenter_origin"):
         own = settings | {"task": result.task}
         theirs = with_later_settings(origin["settings"]) | {"task": origin["task"]}
@@ -155,19 +167,24 @@ def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> 
     return result
 
 
+def _add_score(result: Result, scene: str, score: dict[str, Any]) -> None:
+    if not math.isfinite(score["mean"]):
+        raise damaged(result.path / "evaluation.json", f"the return in {scene} is {score['mean']}")
+    result.scores[scene] = float(score["mean"])
+    result.notes[scene] = " ".join(score.get("notes", []))
+    if files := score.get("conditions", {}).get("data"):
+        result.data[scene] = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:6]
+    if score.get("mask_iou") is not None:
+        result.ious[scene] = float(score["mask_iou"])
+
+
 def _add_evaluation(result: Result, folder: RunFolder) -> None:
-    if not folder.evaluation_file.exists():
+    result.others = list(other_scores(folder, result.record))
+    if not (evaluation := folder.evaluation()):
         return
-    evaluation = read_json(folder.evaluation_file)
-    check_format(folder.evaluation_file, evaluation.get("format"), EVALUATION_FORMAT)
     result.episodes = evaluation["episodes"]
     for scene, score in evaluation["scenes"].items():
-        if not math.isfinite(score["mean"]):
-            raise damaged(folder.evaluation_file, f"the return in {scene} is {score['mean']}")
-        result.scores[scene] = float(score["mean"])
-        result.notes[scene] = " ".join(score.get("notes", []))
-        if score.get("mask_iou") is not None:
-            result.ious[scene] = float(score["mask_iou"])
+        _add_score(result, scene, score)
     if all(scene in result.scores for scene in REACH_TESTS):
         result.scores[TEST_AVERAGE] = fmean(result.scores[scene] for scene in REACH_TESTS)
 

@@ -6,6 +6,7 @@ from typing import Any
 from tstm.core.runs import RunFolder, flatten
 from tstm.report.formats import aligned
 from tstm.report.published import ablation_name, published_figure
+from tstm.report.tables import decimals
 
 
 def score_table(result: dict[str, Any], run: RunFolder) -> str:
@@ -24,8 +25,9 @@ def score_table(result: dict[str, Any], run: RunFolder) -> str:
     rows = [["scene", "return", "published", "episode std", "mask IoU"]]
     for scene, score in scenes.items():
         iou = "" if score["mask_iou"] is None else f"{score['mask_iou']:.2f}"
-        spread = f"{score['std']:.1f}" if result["episodes"] > 1 else ""
-        rows.append([scene, f"{score['mean']:.1f}", published(scene), spread, iou])
+        digits = decimals([score["mean"], score["std"]])
+        spread = f"{score['std']:.{digits}f}" if result["episodes"] > 1 else ""
+        rows.append([scene, f"{score['mean']:.{digits}f}", published(scene), spread, iou])
     tests = [score["mean"] for scene, score in scenes.items() if scene.startswith("test")]
     if len(tests) == 5:
         rows.append(["test1-5", f"{fmean(tests):.1f}", published("test_average"), "", ""])

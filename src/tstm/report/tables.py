@@ -1,5 +1,6 @@
 """The report's tables, as numbers. Every format shows these same ones."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +12,12 @@ from tstm.report.published import AVERAGED, Published
 
 AVERAGE = "average"
 SPREAD = "Mean ± standard deviation across n training seeds."
+
+
+def decimals(numbers: Iterable[float]) -> int:
+    """So many that a return of any size keeps three digits, or two from 1 on."""
+    largest = max(map(abs, numbers), default=0)
+    return 2 - math.floor(math.log10(largest)) if 0 < largest < 1 else 1
 
 
 @dataclass(frozen=True)
@@ -25,9 +32,10 @@ class Cell:
     expected: int = 0
     """What n would be if every run had a figure here."""
 
-    def figure(self, digits: int) -> str:
+    def figure(self, digits: int | None) -> str:
         if self.value is None:
             return "no result"
+        digits = digits or decimals([self.value, self.spread or 0, *(self.interval or ())])
         text = f"{self.value:z.{digits}f}"
         if self.spread is not None:
             text += f" ± {self.spread:.{digits}f}"
@@ -49,7 +57,8 @@ class Table:
     rows: dict[str, list[Cell | None]]
     places: list[tuple[str, str]]
     """Each column's task and scene. Pooled tasks are joined by `+`."""
-    digits: int = 1
+    digits: int | None = None
+    """None: as many as each cell needs."""
     unit: float = 1
     """What a cell's numbers are multiplied by to give the CSV's."""
 
@@ -174,7 +183,7 @@ def _time(groups: list[Group]) -> Table:
     rows = _task_columns(groups, cell) if timed else {}
     tasks = list(by_task(groups))
     places = [(task, "") for task in tasks]
-    return Table("Time", f"Wall-clock time in {unit}", note, tasks, rows, places, unit=seconds)
+    return Table("Time", f"Wall-clock time in {unit}", note, tasks, rows, places, 1, seconds)
 
 
 def _ious(groups: list[Group]) -> Table:

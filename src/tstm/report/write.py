@@ -16,7 +16,7 @@ from tstm.report.checks import mismatches, unfinished, useless_masks
 from tstm.report.figures import curve_pictures, mask_pictures
 from tstm.report.groups import Group, group_results, scenes_of
 from tstm.report.results import read_results
-from tstm.report.tables import Table, build_tables
+from tstm.report.tables import Table, build_tables, decimals
 
 FILES = ("index.html", "tables.md", "tables.tex", "tables.csv", "runs.csv")
 MARK = '<meta name="generator" content="tstm report, format 1">'
@@ -99,4 +99,5 @@ def _page(report: Report, tables: list[Table], groups: list[Group], links: dict[
         address=lambda path: quote(os.fsencode(links[path])),
         caption=formats.caption,
         scenes_of=scenes_of,
+        decimals=decimals,
     )

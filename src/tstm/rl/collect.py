@@ -1,13 +1,13 @@
 """Act in the training scene and turn what is seen into replay rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tstm.core.seeds import derive_seed
+from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.types import Frames, Images, slide_window, start_window
 from tstm.envs.base import PixelEnv
 from tstm.rl.pairs import augment_frames
@@ -88,6 +88,11 @@ class Collector:
             rows.append(self._begin(env))
         if self.rollout:
             steps = min(steps, self.rollout - self.steps % self.rollout)
+        with GlobalGenerators(derive_seed(self.seed, "exploring", self.steps)):
+            rows += self._steps(env, steps, random_steps)
+        return self._stack(rows), self._return if self._ended else None
+
+    def _steps(self, env: PixelEnv, steps: int, random_steps: int) -> Iterator[dict]:
         for step in range(steps):
             if step >= random_steps:
                 action, kept = (
@@ -100,15 +105,15 @@ class Collector:
             frame, reward, terminated, truncated, _ = env.step(action)
             self._window, self.steps = slide_window(self._window, frame), self.steps + 1
             self._age, self._return = self._age + 1, self._return + float(reward)
-            rows.append(self._see() | {"action": kept, "reward": reward, "terminated": terminated})
+            yield self._see() | {"action": kept, "reward": reward, "terminated": terminated}
             if terminated or truncated:
                 self._ended = True
                 break
-        return self._stack(rows), self._return if self._ended else None
 
     def close(self) -> None:
         if self._env is not None:
             self._env.close()
+        self._env = None
 
     def _begin(self, env: PixelEnv) -> dict:
         self.episodes += 1

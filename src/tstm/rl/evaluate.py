@@ -6,16 +6,17 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 
 from tstm.core import resources
-from tstm.core.console import progress
+from tstm.core.console import log, progress
+from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.types import Policy, Segmenter, mask_iou, slide_window, start_window
-from tstm.core.workers import WORKER_MEMORY, Worker, is_portable
-from tstm.envs.base import EnvSettings, PixelEnv
+from tstm.core.workers import WORKER_MEMORY, Worker
+from tstm.envs.base import EnvSettings, PixelEnv, SceneUnavailable
 from tstm.envs.tasks import Task
 from tstm.rl.policy import PixelPolicy
 from tstm.tensors.device import cpu_threads
@@ -49,10 +50,26 @@ class Player:
     _scene: str = field(default="", init=False)
     _envs: list[PixelEnv] = field(default_factory=list, init=False)
 
+    def on(self, device: torch.device) -> Self:
+        """An exported policy stays on the CPU."""
+        if isinstance(self.policy, PixelPolicy):
+            self.policy.to(device)
+        return self
+
+    def fits_workers(self) -> bool:
+        """On a GPU, one process is fast enough, and each further one would take its memory."""
+        on_cpu = not isinstance(self.policy, PixelPolicy) or self.policy.device.type == "cpu"
+        task, settings = self.task, self.settings
+        return on_cpu and task.conduct(settings).side_by_side and task.fits_a_worker(settings)
+
     def play(self, scene: str, numbers: Sequence[int]) -> list[Episode]:
+        together = self.task.conduct(self.settings).side_by_side
+        groups = [numbers] if together else [[number] for number in numbers]
+        with GlobalGenerators(derive_seed(self.seed, numbers[0])):
+            return [episode for group in groups for episode in self._together(scene, group)]
+
+    def _together(self, scene: str, numbers: Sequence[int]) -> list[Episode]:
         envs = self._environments(scene, len(numbers))
-        if len({id(env.simulation) for env in envs}) < len(envs):
-            return [episode for number in numbers for episode in self.play(scene, [number])]
         starts = [
             env.reset(seed=self.seed, options={"episode": n})[0]
             for env, n in zip(envs, numbers, strict=True)
@@ -100,13 +117,31 @@ class Player:
     def _act_with(self, windows: np.ndarray, masks: np.ndarray) -> np.ndarray:
         assert isinstance(self.policy, PixelPolicy)
         given = torch.from_numpy(masks[:, -self.policy.perception.stack :]).float()
-        return self.policy.actor(self.policy.look(windows, given)[0]).numpy()
+        views, _ = self.policy.look(windows, given.to(self.policy.device))
+        return self.policy.actor(views).cpu().numpy()
 
 
 def score_scenes(
-    player: Player, scenes: Sequence[str], episodes: int, workers: int
+    player: Player, scenes: Sequence[str], episodes: int, workers: int, skip: bool = False
 ) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each scene's scores, as soon as they are known. It starts no more workers than fit."""
+    """Each scene's scores, as soon as they are known. It starts no more workers than fit.
+
+    With `skip`, a scene that proves unavailable while it is played is left out.
+    """
+    left = list(scenes)
+    while left:
+        try:
+            for scores in _in_order(player, list(left), episodes, workers):
+                yield left.pop(0), scores
+        except SceneUnavailable as error:
+            if not skip:
+                raise
+            log.warning("Skipping %s. %s", left.pop(0), error)
+
+
+def _in_order(
+    player: Player, scenes: list[str], episodes: int, workers: int
+) -> Iterator[dict[str, Any]]:
     numbers = range(1, episodes + 1)
     jobs = [(scene, numbers[i : i + GROUP]) for scene in scenes for i in range(0, episodes, GROUP)]
     workers = min(workers, len(jobs), int(resources.available_memory() // WORKER_MEMORY))
@@ -115,18 +150,18 @@ def score_scenes(
         closing(_play_all(player, jobs, workers)) as results,
     ):
         played: list[Episode] = []
-        for (scene, _), group in zip(jobs, results, strict=True):
+        for group in results:
             played += group
             bar.update(len(group))
             if len(played) == episodes:
-                yield scene, _scores(played)
+                yield _scores(played)
                 played = []
 
 
 def _play_all(
     player: Player, jobs: list[tuple[str, range]], workers: int
 ) -> Generator[list[Episode], None, None]:
-    if workers <= 1 or not is_portable(player.task):
+    if workers <= 1 or not player.fits_workers():
         with closing(player), cpu_threads(1):
             yield from (player.play(*job) for job in jobs)
         return
@@ -135,8 +170,7 @@ def _play_all(
     def play(job: tuple[str, range]) -> list[Episode]:
         worker = idle.get()
         try:
-            worker.start("play", *job)
-            return worker.result()
+            return worker.call("play", *job)
         finally:
             idle.put(worker)
 

@@ -52,6 +52,13 @@ class Setup:
     images: Images
     random: Randomness
     clips: list[Clip] = field(default_factory=list)
+    least_reward_scale: float | None = None
+    """None: the action repeat."""
+
+    def reward_scale(self, replay: Replay) -> float:
+        """What `normalise_reward` divides by."""
+        least = self.action_repeat if self.least_reward_scale is None else self.least_reward_scale
+        return max(least, replay.largest_reward) or 1
 
     @property
     def device(self) -> torch.device:

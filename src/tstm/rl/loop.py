@@ -6,7 +6,9 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,17 +16,29 @@ from torch import Tensor
 from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
-from tstm.core.workers import Worker, is_portable
+from tstm.core.seeds import GlobalGenerators, derive_seed
+from tstm.core.workers import Worker
 from tstm.rl.accelerate import accelerated_update
 from tstm.rl.collect import Collector
 from tstm.rl.learner import Learner, Setup, as_metrics
 from tstm.rl.replay import Replay, Rows
-from tstm.rl.settings import LoopSettings
+from tstm.rl.settings import EvaluationSettings, LoopSettings
 from tstm.tensors.checkpoint import fitting, load_checkpoint, load_optimiser, save_checkpoint
 from tstm.tensors.device import cpu_threads
 
-Round = Callable[[int, int], Callable[[], tuple[Rows, float | None]]]
-"""Starts collecting (steps, random steps) and returns the function that waits for the rows."""
+
+class Rounds(NamedTuple):
+    start: Callable[[int, int], Callable[[], tuple[Rows, float | None]]]
+    """Starts collecting (steps, random steps) and returns the function that waits for the rows."""
+    close_env: Callable[[], object]
+    """Between episodes. The next round opens another."""
+
+
+class Interim(NamedTuple):
+    """Evaluation during training."""
+
+    settings: EvaluationSettings
+    scores: Callable[[], dict[str, float]]
 
 
 @dataclasses.dataclass
@@ -57,27 +71,28 @@ class Training:
         collector: Collector,
         until: int,
         threads: int,
+        apart: bool,
         snapshot_seconds: float,
-        after_episode: Callable[[int, int], dict[str, float]],
+        interim: Interim,
     ) -> None:
         """Train to the first episode's end at or after step `until`, or to the run's last step.
 
-        `after_episode` gets the steps at the episode's start and end, and returns more metrics.
+        `apart`: a worker collects.
         """
         done, settings, total = self.counters, self.settings, self.setup.steps
         if done.steps >= until:
             return
-        saved_at = time.monotonic()
+        self._seed, saved_at = collector.seed, time.monotonic()
         started = saved_at - done.seconds
         with (
             MetricsLog(self.folder, "agent_step", keep=done.metric_rows) as log,
             progress("rl", total, "agent steps", done.steps) as bar,
-            self._rounds(collector, threads) as start_round,
+            self._rounds(collector, threads, apart) as rounds,
         ):
             episode_start = done.steps
             while episode_start < until:
                 random_steps = max(settings.random_steps - done.steps, 0)
-                finish_round = start_round(min(settings.round, total - done.steps), random_steps)
+                finish_round = rounds.start(min(settings.round, total - done.steps), random_steps)
                 if settings.overlap:
                     self._catch_up()
                 rows, episode_return = finish_round()
@@ -93,10 +108,13 @@ class Training:
                 done.episodes += 1
                 row: dict[str, float] = {"agent_step": done.steps, "episode": done.episodes}
                 row["updates"] = done.updates
-                row |= self._mean_metrics() | after_episode(episode_start, done.steps)
+                row |= self._mean_metrics()
+                if interim.settings.is_due(episode_start, done.steps, total):
+                    rounds.close_env()  # some simulators allow one instance
+                    row |= interim.scores()
                 if episode_return is not None:
                     row["return"] = episode_return
-                    bar.set_postfix_str(f"return {episode_return:.1f}", refresh=False)
+                    bar.set_postfix_str(f"return {episode_return:.4g}", refresh=False)
                 done.seconds = time.monotonic() - started
                 log.write(row | {"seconds": round(done.seconds, 2)})
                 episode_start = done.steps
@@ -106,17 +124,15 @@ class Training:
                     saved_at = time.monotonic()
 
     @contextmanager
-    def _rounds(self, collector: Collector, threads: int) -> Iterator[Round]:
-        """Collect in this process or, where rounds overlap and a core is free, in a worker."""
-        collector = dataclasses.replace(collector, episodes=self.counters.episodes)
-        if not (self.settings.overlap and threads > 1 and is_portable(collector.make_env)):
+    def _rounds(self, collector: Collector, threads: int, apart: bool) -> Iterator[Rounds]:
+        if not apart:
 
             def collect_here(steps: int, random_steps: int) -> Callable:
                 collected = collector.collect(steps, random_steps)
                 return lambda: collected
 
             with closing(collector), cpu_threads(1 if self.settings.overlap else threads):
-                yield collect_here
+                yield Rounds(collect_here, collector.close)
             return
 
         actor = collector.policy.actor
@@ -130,16 +146,18 @@ class Training:
                 worker.start("collect", steps, random_steps, weights)
                 return worker.result
 
-            yield collect_there
+            yield Rounds(collect_there, partial(worker.call, "close"))
+            worker.call("close")  # a simulator may hold a port or a lock file
 
     def _catch_up(self) -> None:
         done = self.counters
         if done.steps < self.settings.random_steps:
             return
-        while done.updates < self.learner.updates_due(done.steps):
-            for name, value in as_metrics(self._update(self.replay)).items():
-                self._sums[name].append(value)
-            done.updates += 1
+        with GlobalGenerators(derive_seed(self._seed, "updates", done.updates)):
+            while done.updates < self.learner.updates_due(done.steps):
+                for name, value in as_metrics(self._update(self.replay)).items():
+                    self._sums[name].append(value)
+                done.updates += 1
 
     def _mean_metrics(self) -> dict[str, float]:
         means = {name: torch.stack(values).mean().item() for name, values in self._sums.items()}

@@ -131,7 +131,7 @@ class PpoCore:
 
         rewards = replay.read("reward", rows + 1)
         if settings.normalise_reward:
-            rewards = rewards / max(self.setup.action_repeat, replay.largest_reward)
+            rewards = rewards / self.setup.reward_scale(replay)
         later = np.where(replay.read("terminated", rows + 1), 0, values[now + 1])
         same_episode = np.append(np.diff(rows) == 1, False)
         advantages = advantage_estimates(

@@ -52,31 +52,52 @@ class Replay:
     """A ring of rows. Rows are numbered from the run's start, and row r lies in slot r % size.
 
     With `disk`, the pictures are mapped from files in that folder. A GPU with room holds a copy of
-    them, so that only row numbers travel to it.
+    them, so that only row numbers travel to it. Each episode takes one row more than it has steps,
+    so the ring grows if it would otherwise wrap before it holds `steps` steps.
     """
 
     def __init__(
-        self, layout: Layout, size: int, stack: int, device: torch.device, disk: Path | None = None
+        self,
+        layout: Layout,
+        size: int,
+        stack: int,
+        device: torch.device,
+        disk: Path | None = None,
+        steps: int = 0,
     ) -> None:
-        self.size, self.stack, self.device = size, stack, device
-        self.fields = {
-            name: _allocate((size, *shape), dtype, disk if name in PICTURES else None)
-            for name, (shape, dtype) in layout.items()
-        }
-        self._on_device: dict[str, Tensor] = {}
-        if has_room(device, size * row_bytes(layout)):
-            for name in self.fields.keys() & PICTURES:
-                like = torch.from_numpy(self.fields[name])
-                self._on_device[name] = torch.zeros_like(like, device=device)
+        self.stack, self.device = stack, device
+        self._layout, self._disk, self._steps = layout, disk, steps
+        self.fields: Rows = {}
+        self._resize(size)
         self.count = 0
         self.largest_reward = 0.0
         self._files: list[tuple[int, int]] = []
 
     def add(self, rows: Rows) -> None:
-        added = len(rows["age"])
+        count = self.count + len(rows["age"])
+        if self.count <= self.size < count:
+            steps = sum(np.count_nonzero(part["age"]) for part in (self.fields, rows))
+            if steps <= self._steps:
+                self._resize(math.ceil(1.02 * count * self._steps / steps))
         self._put(self.count, rows)
-        self.count += added
+        self.count = count
         self.largest_reward = max(self.largest_reward, float(np.abs(rows["reward"]).max()))
+
+    def _resize(self, size: int) -> None:
+        """Before the ring has wrapped, when each row still lies in the slot of its own number."""
+        self.size = size
+        for name, (shape, dtype) in self._layout.items():
+            old, disk = self.fields.get(name), self._disk if name in PICTURES else None
+            if old is not None and disk is None:
+                old.resize((size, *shape), refcheck=False)  # in place: there may be no room for two
+                continue
+            self.fields[name] = _allocate((size, *shape), dtype, disk)
+            if old is not None:
+                self.fields[name][: len(old)] = old
+        self._on_device: dict[str, Tensor] = {}
+        if has_room(self.device, size * row_bytes(self._layout)):
+            for name in self.fields.keys() & PICTURES:
+                self._on_device[name] = torch.from_numpy(self.fields[name]).to(self.device)
 
     def sample(self, batch: int, random: Randomness, n_step: int = 1, discount: float = 1) -> Batch:
         """Transitions drawn uniformly with replacement."""
@@ -143,7 +164,8 @@ class Replay:
             fields = {name: torch.from_numpy(self.read(name, rows)) for name in self.fields}
             self._files.append((first, first + len(rows)))
             save_checkpoint(_file(folder, *self._files[-1]), fields)
-        return {"files": self._files, "count": self.count, "largest_reward": self.largest_reward}
+        state = {"files": self._files, "count": self.count, "size": self.size}
+        return state | {"largest_reward": self.largest_reward}
 
     def prune(self, folder: Path) -> None:
         """Delete the files that the snapshot just written no longer names."""
@@ -151,6 +173,8 @@ class Replay:
             path.unlink()
 
     def load(self, folder: Path, state: dict[str, Any], fix: str) -> None:
+        if state.get("size", 0) > self.size:
+            self._resize(state["size"])
         self._files = [(start, stop) for start, stop in state["files"]]
         for start, stop in self._files:
             fields = load_checkpoint(_file(folder, start, stop), fix)

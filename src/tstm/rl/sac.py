@@ -148,7 +148,7 @@ class SacCore:
         settings = self.settings
         batch = replay.sample(settings.batch, self.random, settings.n_step, settings.discount)
         if settings.normalise_reward:
-            batch.reward.div_(max(self.setup.action_repeat, replay.largest_reward))
+            batch.reward.div_(self.setup.reward_scale(replay))
         return batch
 
     @torch.no_grad()

@@ -48,7 +48,7 @@ class SacSettings(Settings):
     share_features: bool = False
     """The actor reads the critic's projection, detached, and has none of its own."""
     normalise_reward: bool = False
-    """Divide rewards by the action repeat, or by the largest reward seen if that is more."""
+    """Divide rewards by the largest one seen; on a benchmark, by at least the action repeat."""
     prediction_weight: float = Field(0.0, ge=0, le=1000)
     """Weight of predicting the later features and the reward from features and actions."""
     autocast: bool = False
@@ -148,7 +148,7 @@ class PpoSettings(Settings):
     log_std: float = Field(0.0, ge=-10, le=2)
     """The policy's log standard deviation at the start."""
     normalise_reward: bool = False
-    """Divide rewards by the action repeat, or by the largest reward seen if that is more."""
+    """Divide rewards by the largest one seen; on a benchmark, by at least the action repeat."""
 
 
 class LoopSettings(Settings):
@@ -175,3 +175,9 @@ class EvaluationSettings(Settings):
     """Episodes in each scene."""
     every: int | None = Field(10_000, ge=1)
     """Agent steps between evaluations during training; none: only at the end."""
+
+    def is_due(self, before: int, after: int, last: int) -> bool:
+        """After the episode from step `before` to `after`. A curve ends on the final policy."""
+        if self.every is None or self.every > last:
+            return False
+        return before // self.every < after // self.every or after == last

@@ -1,53 +1,53 @@
 """Stage 3: score a run's last policy in the task's scenes."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import filelock
 import gymnasium as gym
 import numpy as np
+import torch
 from pydantic import ValidationError
 
+from tstm.core import trust as trusting
 from tstm.core.console import log
 from tstm.core.errors import UserError, choose
-from tstm.core.files import check_format, damaged, read_json, write_json
+from tstm.core.files import damaged
 from tstm.core.resources import count_threads
-from tstm.core.runs import EVALUATION_FORMAT, RunFolder
+from tstm.core.runs import EVALUATION_FORMAT, RunFolder, versions
+from tstm.core.seeds import evaluation_seed
 from tstm.core.types import Policy, Segmenter
+from tstm.core.user_code import MissingModule
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
+from tstm.envs.scene_data import refuse_seen
 from tstm.envs.tasks import Task, find_task
 from tstm.rl.evaluate import Player, score_scenes
-from tstm.tensors.device import keep_freed_memory
+from tstm.tensors.device import keep_freed_memory, pick_device
+from tstm.workflow.identity import Protocol, own_protocol, seen_videos, source_of
 from tstm.workflow.policies import load_trained
-
-LOCK = ".evaluation.lock"
-"""Not the run's own lock, which `tstm train` holds while it evaluates."""
+from tstm.workflow.scores import ScoreBook
 
 
 @dataclass(frozen=True)
 class _Subject:
     """What is scored, and how its recipe says to score it."""
 
-    task: str
+    path: Path
     method: str
-    seed: int
-    episodes: int
+    protocol: Protocol
     env: EnvSettings
-    action_low: list[float]
-    action_high: list[float]
+    bounds: tuple[list[float], list[float]]
+    """The lowest and the highest action."""
     policy: Policy
     segmenter: Segmenter | None
-
-
-def evaluation_seed(run_seed: int) -> int:
-    """The benchmark's rule. Training draws its episodes from another stream altogether."""
-    return run_seed + 42
+    seen: list[str]
+    """The digests of the videos among its training backgrounds."""
+    large_networks: bool = False
 
 
 def evaluate(
@@ -60,12 +60,14 @@ def evaluate(
     task: str | Callable[[], gym.Env] | None = None,
     true_masks: bool = False,
     threads: int | None = None,
+    device: str = "auto",
+    trust: trusting.Trusted = (),
 ) -> dict[str, Any]:
     """Score a run or an exported file, by default in every scene that can run, with seed + 42.
 
     `task` scores it in another environment with the same actions. `true_masks` is a diagnostic
-    that gives the policy the simulator's masks. Scores under the recipe's own protocol are also
-    kept in the run's `evaluation.json`.
+    that gives the policy the simulator's masks. `trust` names the modules that someone else's run
+    may import. A run keeps every score, with its conditions.
     """
     folder, workers = RunFolder(Path(run).expanduser()), count_threads(threads)
     if episodes is not None and not 1 <= episodes <= 100_000:
@@ -76,39 +78,68 @@ def evaluate(
     exported = is_exported(folder.path)
     if exported and true_masks:
         raise UserError("An exported policy cannot be given true masks. Name its run folder.")
-    trained = _from_file(folder.path) if exported else _from_run(folder)
-    if exported and task is None and ":" in trained.task:
-        raise UserError(
-            f"{folder.path} names code to run as its environment. If you trust it, pass "
-            f"--task {trained.task}"
-        )
-    found = _own_task(trained.task, folder.path) if task is None else find_task(task)
-    own = _header(trained)
-    result = own | {"task": found.name, "true_masks": true_masks}
-    result |= {
-        "episodes": episodes or own["episodes"],
-        "seed": own["seed"] if seed is None else seed,
-    }
-    keep = not exported and task is None and result == own and os.access(folder.path, os.W_OK)
-    return _score(trained, found, result, scenes, videos, workers, folder if keep else None)
+    trust = trusting.listed(trust) + ([task] if isinstance(task, str) and ":" in task else [])
+    subject = _from_file(folder.path) if exported else _from_run(folder, trust)
+    own = subject.protocol
+    found = _own_task(own.task, folder.path, trust) if task is None else find_task(task)
+    source = source_of(found, None if exported else subject.method)
+    seed = own.seed if seed is None else seed
+    protocol = Protocol(found.name, source, episodes or own.episodes, seed, true_masks)
+    same_code = own.source in (None, source)
+    if not same_code and found.name == own.task:
+        log.warning("The code behind this score differs from that which %s had.", folder.path)
+    is_own = protocol.with_source(own.source) == own and same_code
+    is_own = is_own and (own.source is not None or task is None)
+    book = ScoreBook(folder) if not exported and os.access(folder.path, os.W_OK) else None
+
+    result = _header(subject, found, protocol)
+    chosen = _runnable(found, scenes, videos, subject.env)
+    where = pick_device(device, subject.large_networks)
+    for scene in _score(subject, found, protocol, result, chosen, videos, workers, where, scenes):
+        if book:
+            book.add(result, scene)
+        if book and is_own:
+            book.offer(result, scene, found.scenes, training=False)
+    return result
 
 
-def evaluate_missing(folder: RunFolder, task: Task, data: Path, workers: int) -> dict[str, Any]:
-    """Complete `evaluation.json`: score the scenes that it lacks."""
-    trained = _from_run(folder)
-    stored = _stored(folder, _header(trained))
-    runnable = _runnable(task, None, data, trained.env)
-    if scenes := [scene for scene in runnable if scene not in stored["scenes"]]:
-        _score(trained, task, _header(trained), scenes, data, workers, folder)
-    return _stored(folder, _header(trained))
+def evaluate_missing(
+    folder: RunFolder, task: Task, method: str, data: Path, workers: int, device: torch.device
+) -> dict[str, Any]:
+    """The run's scores with this data. Only the scenes that have none are played."""
+    subject, book = _from_run(folder, [method]), ScoreBook(folder)
+    protocol = subject.protocol.with_source(source_of(task, method))
+    scenes = _runnable(task, None, data, subject.env)
+    stored = {scene: book.find(scene, protocol.conditions(scene, data)) for scene in scenes}
+    missing = [scene for scene in scenes if stored[scene] is None]
+    result = folder.evaluation()
+    if missing or not result:
+        result = _header(subject, task, protocol)
+    result["scenes"] = {scene: score for scene, score in stored.items() if score}
+    for scene, score in result["scenes"].items():
+        if score != book.own().get(scene):
+            book.offer(result, scene, task.scenes, training=True)
+    for scene in _score(subject, task, protocol, result, missing, data, workers, device, None):
+        book.add(result, scene)
+        book.offer(result, scene, task.scenes, training=True)
+    scores = book.own() | result["scenes"]
+    return result | {"scenes": {scene: scores[scene] for scene in task.scenes if scene in scores}}
 
 
-def _from_run(folder: RunFolder) -> _Subject:
-    trained = load_trained(folder)
-    recipe, policy = trained.recipe, trained.policy
-    protocol = recipe.method, recipe.seed, recipe.evaluation.episodes, recipe.env
-    bounds = trained.facts.action_low, trained.facts.action_high
-    return _Subject(trained.task, *protocol, *bounds, policy, policy.perception.segmenter)
+def _from_run(folder: RunFolder, trust: trusting.Trusted) -> _Subject:
+    trained, record = load_trained(folder, trust), folder.record()
+    recipe, policy, facts = trained.recipe, trained.policy, trained.facts
+    return _Subject(
+        path=folder.path,
+        method=recipe.method,
+        protocol=own_protocol(trained.task, recipe, record.get("source")),
+        env=recipe.env,
+        bounds=(facts.action_low, facts.action_high),
+        policy=policy,
+        segmenter=policy.perception.segmenter,
+        seen=seen_videos(record),
+        large_networks=recipe.large_networks,
+    )
 
 
 def _from_file(path: Path) -> _Subject:
@@ -119,40 +150,42 @@ def _from_file(path: Path) -> _Subject:
     except ValidationError as error:
         fix = "If a newer tstm wrote it, upgrade. Otherwise write it again with `tstm export`."
         raise damaged(path, "its environment settings are not valid", fix) from error
-    protocol = about.method, about.training_seed, about.evaluation_episodes, env
-    return _Subject(about.task, *protocol, about.action_low, about.action_high, policy, segmenter)
+    seed, bounds = evaluation_seed(about.training_seed), (about.action_low, about.action_high)
+    protocol = Protocol(about.task, None, about.evaluation_episodes, seed)
+    seen = about.background_videos
+    return _Subject(path, about.method, protocol, env, bounds, policy, segmenter, seen)
 
 
-def _own_task(name: str, path: Path) -> Task:
+def _own_task(name: str, path: Path, trust: trusting.Trusted) -> Task:
     """A lambda, a partial or a local function cannot be found again by its name."""
+    fix = "tstm.evaluate(run, task=make_env) in Python, or --task module:function."
+    try:
+        trusting.require(name, path, trust)
+    except UserError as error:
+        raise UserError(f"{error} Or say how to make the environment: {fix}") from None
     try:
         return find_task(name)
     except UserError as error:
-        cause = f" {error}" if "cannot be imported" in str(error) else ""
+        cause = f" {error}" if isinstance(error, MissingModule) or error.__cause__ else ""
         raise UserError(
             f"{path} was trained in the environment '{name}', which cannot be found by that "
-            f"name.{cause} Say how to make it: tstm.evaluate(run, task=make_env) in Python, or "
-            "--task module:function."
+            f"name.{cause} Say how to make it: {fix}"
         ) from error
 
 
-def _header(trained: _Subject) -> dict[str, Any]:
-    return {
+def _header(subject: _Subject, task: Task, protocol: Protocol) -> dict[str, Any]:
+    if protocol.true_masks and subject.segmenter is None:
+        raise UserError("This policy uses no masks, so --true-masks would change nothing.")
+    result: dict[str, Any] = {
         "format": EVALUATION_FORMAT,
-        "task": trained.task,
-        "method": trained.method,
-        "seed": evaluation_seed(trained.seed),
-        "episodes": trained.episodes,
-        "true_masks": False,
+        "task": task.name,
+        "method": subject.method,
     }
-
-
-def _stored(folder: RunFolder, header: dict[str, Any]) -> dict[str, Any]:
-    if not folder.evaluation_file.exists():
-        return header | {"scenes": {}}
-    stored = read_json(folder.evaluation_file)
-    check_format(folder.evaluation_file, stored.get("format"), EVALUATION_FORMAT)
-    return stored
+    result |= {"seed": protocol.seed, "episodes": protocol.episodes}
+    result |= {"true_masks": protocol.true_masks} | _reference(task, subject, protocol)
+    if not task.own and (subject.env.episode_steps or subject.env.action_repeat):
+        result["changed_episodes"] = True
+    return result | {"scenes": {}}
 
 
 def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSettings) -> list[str]:
@@ -168,55 +201,43 @@ def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSetti
 
 
 def _score(
-    trained: _Subject,
+    subject: _Subject,
     task: Task,
-    header: dict[str, Any],
-    named: Sequence[str] | None,
+    protocol: Protocol,
+    result: dict[str, Any],
+    scenes: list[str],
     data: Path,
     workers: int,
-    keep_in: RunFolder | None,
-) -> dict[str, Any]:
+    device: torch.device,
+    named: Sequence[str] | None,
+) -> Iterator[str]:
+    """Add each scene's score to `result`, and then give that scene's name."""
+    refuse_seen(subject.seen, scenes, data, subject.path)
     keep_freed_memory()
-    policy, segmenter, settings = trained.policy, trained.segmenter, trained.env
-    scenes = _runnable(task, named, data, settings)
-    if header["true_masks"] and segmenter is None:
-        raise UserError("This policy uses no masks, so --true-masks would change nothing.")
-    result: dict[str, Any] = header | _reference(task, trained, header) | {"scenes": {}}
-    if not task.own and (settings.episode_steps or settings.action_repeat):
-        result["changed_episodes"] = True
-    player = Player(task, settings, data, header["seed"], policy, segmenter, header["true_masks"])
-    for scene, scores in score_scenes(player, scenes, header["episodes"], workers):
-        result["scenes"][scene] = scores
-        if keep_in is not None:
-            _keep(keep_in, task, result, scene)
-    return result
+    conditions = {scene: protocol.conditions(scene, data) for scene in scenes}
+    player = Player(
+        task,
+        subject.env,
+        data,
+        protocol.seed,
+        subject.policy,
+        subject.segmenter,
+        protocol.true_masks,
+    ).on(device)
+    for scene, score in score_scenes(player, scenes, protocol.episodes, workers, skip=not named):
+        result["scenes"][scene] = score | {"conditions": conditions[scene], "versions": versions()}
+        yield scene
 
 
-def _keep(folder: RunFolder, task: Task, result: dict[str, Any], scene: str) -> None:
-    """Add one scene's score to `evaluation.json`, which other processes may be adding to."""
-    with filelock.FileLock(folder.path / LOCK):
-        merged, scores = _stored(folder, result)["scenes"], result["scenes"][scene]
-        # A further note means that the scene lacked some of the published videos or colours.
-        if scene in merged and set(merged[scene].get("notes", [])) < set(scores["notes"]):
-            log.warning(
-                "%s keeps its score in %s, which came from the full set.",
-                folder.evaluation_file,
-                scene,
-            )
-            return
-        merged[scene] = scores
-        in_order = {name: merged[name] for name in task.scenes if name in merged}
-        write_json(folder.evaluation_file, result | {"scenes": in_order})
-
-
-def _reference(task: Task, trained: _Subject, header: dict[str, Any]) -> dict[str, Any]:
+def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, Any]:
     """Check that the policy fits the task, and score its scripted controller, if it has one."""
-    blind = trained.env.model_copy(update={"size": 16, "cheap_render": True})
-    with closing(task.make("train", blind, training=True)) as env:
-        if (actions := len(env.action_low)) != (own := len(trained.action_low)):
+    blind = subject.env.model_copy(update={"size": 16, "cheap_render": True})
+    with closing(
+        task.make("train", subject.env if task.own else blind, training=not task.own)
+    ) as env:
+        if (actions := len(env.action_low)) != (own := len(subject.bounds[0])):
             raise UserError(f"{task.name} takes {actions} action values; this policy gives {own}.")
-        bounds = [trained.action_low, trained.action_high]
-        if not np.allclose([env.action_low, env.action_high], bounds):
+        if not np.allclose([env.action_low, env.action_high], subject.bounds):
             log.warning(
                 "%s has other action bounds than the policy was trained with, so its actions are "
                 "rescaled to them. An exported file on a robot would not do that.",
@@ -225,7 +246,7 @@ def _reference(task: Task, trained: _Subject, header: dict[str, Any]) -> dict[st
         if not (controller := getattr(env, "straight_line_action", None)):
             return {}
         returns = []
-        for episode in range(1, header["episodes"] + 1):
-            env.reset(seed=header["seed"], options={"episode": episode})
+        for episode in range(1, protocol.episodes + 1):
+            env.reset(seed=protocol.seed, options={"episode": episode})
             returns.append(sum(env.step(controller())[1] for _ in range(env.episode_steps)))
     return {"straight_line": float(np.mean(returns))}

@@ -1,7 +1,7 @@
 """A picture of what the agent will see, with its labels, before any training."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +18,14 @@ from tstm.envs.tasks import find_task
 from tstm.labels.simulator import random_behaviour, record_clips
 from tstm.labels.table import with_labels
 from tstm.media.folders import IMAGE_SUFFIXES
-from tstm.media.images import write_image
+from tstm.media.images import read_image, write_image
 from tstm.report.pictures import captioned
 from tstm.workflow.label_default import resolve_for
 
 _COLUMNS = 5
 _MOST_EPISODES, _MOST_STEPS = 12, 30
 _HEADING = 30
+_TITLE = "What the agent will see"
 
 
 def preview(
@@ -34,11 +35,19 @@ def preview(
     recipe: str | Path = "quick",
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Save training frames under random actions, with the masks that the segmenter will learn."""
+    """Save training frames under random actions, with the masks that the segmenter will learn.
+
+    Without `overwrite`, only an earlier preview is replaced.
+    """
     path, found = Path(out).expanduser(), find_task(task)
     if path.suffix.lower() not in IMAGE_SUFFIXES or path.is_dir():
         raise UserError(f"Cannot write a picture to {path}. Give --out a name that ends in .png.")
+    if path.exists() and not overwrite and not _is_preview(path):
+        raise UserError(
+            f"{path} exists and is no preview. Choose another --out, or pass --overwrite."
+        )
     chosen = resolve_for(found, recipe, {**(settings or {}), **({"seed": seed} if seed else {})})
     labels = chosen.labels
     with closing(found.make("train", chosen.env, training=True)) as env:
@@ -76,6 +85,15 @@ def preview(
     }
 
 
+def _is_preview(path: Path) -> bool:
+    """Every preview starts with the same words, in any format."""
+    with suppress(UserError):
+        title = _heading(_TITLE, 160).astype(int)
+        corner = read_image(path)[:_HEADING, :160]
+        return corner.shape == title.shape and np.abs(corner - title).mean() < 8
+    return False
+
+
 def _joined(clips: list[Clip]) -> tuple[Frames, Masks | None]:
     masks = [clip.masks for clip in clips if clip.masks is not None]
     return np.concatenate([c.frames for c in clips]), np.concatenate(masks) if masks else None
@@ -91,7 +109,7 @@ def _bands(frames: Frames, masks: Masks | None, source: str) -> list[Frames]:
         captioned({f"{name} {i + 1}": picture for i, picture in enumerate(row)})
         for name, row in rows.items()
     ]
-    title = "What the agent will see" + ("" if masks is None else f", with masks from {source}")
+    title = _TITLE + ("" if masks is None else f", with masks from {source}")
     return [_heading(title, bands[0].shape[1]), *bands]
 
 

@@ -25,7 +25,8 @@ from tstm.segment.network import SegmenterNetwork
 from tstm.segment.windows import WindowSet, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 from tstm.workflow.budget import check_segmenter_fits
-from tstm.workflow.job import EnvFacts, Job, refuse_other_settings, training_images
+from tstm.workflow.identity import refuse_other_settings
+from tstm.workflow.job import EnvFacts, Job, training_images
 from tstm.workflow.recipe import recipe_name, resolve_recipe
 from tstm.workflow.segmenter_stages import CLIPS, first_student
 

@@ -9,7 +9,7 @@ from tstm.core.console import log
 from tstm.core.runs import RunFolder, flatten
 from tstm.envs.tasks import Task
 from tstm.workflow.recipe import resolve_recipe, validate
-from tstm.workflow.settings import Recipe
+from tstm.workflow.settings import ALONE, Recipe
 
 
 def resolve_for(
@@ -17,7 +17,7 @@ def resolve_for(
 ) -> Recipe:
     """Labels default to those of the given segmenter, else the simulator's, else motion."""
     if segmenter is not None:
-        theirs = validate(segmenter.record()["settings"])
+        theirs = validate(segmenter.record()["settings"], ALONE)
         inherited = theirs.model_dump(include={"labels": {"source"}, "self_label": True})
         return resolve_recipe(task.name, recipe, overrides, flatten(inherited))
 

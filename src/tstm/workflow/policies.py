@@ -1,6 +1,5 @@
 """Build a recipe's learner, and save and load the part of it that acts."""
 
-import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +8,8 @@ import torch
 from tstm.core.errors import UserError
 from tstm.core.files import damaged
 from tstm.core.runs import RunFolder
-from tstm.core.seeds import derive_seed
+from tstm.core.seeds import GlobalGenerators, derive_seed
+from tstm.core.trust import Trusted, require
 from tstm.core.types import Clip, Images, Policy, Segmenter
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.media.leaves import DeadLeaves
@@ -20,7 +20,7 @@ from tstm.rl.policy import Perception, PixelPolicy
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import pack_segmenter, read_segmenter, unpack_segmenter
 from tstm.tensors.checkpoint import fitting, load_checkpoint, save_checkpoint
-from tstm.tensors.randomness import CPU, Randomness, seeded_weights
+from tstm.tensors.randomness import CPU, Randomness
 from tstm.workflow.job import EnvFacts
 from tstm.workflow.recipe import validate
 from tstm.workflow.settings import Recipe
@@ -48,6 +48,7 @@ def build_learner(
         perception=Perception(recipe.view, recipe.window, recipe.env.size, segmenter).to(device),
         actions=len(facts.action_low),
         action_repeat=facts.action_repeat,
+        least_reward_scale=facts.least_reward_scale,
         steps=recipe.steps,
         networks=recipe.networks,
         sac=recipe.sac,
@@ -56,8 +57,9 @@ def build_learner(
         random=Randomness(derive_seed(recipe.seed, "updates"), device),
         clips=clips or [],
     )
-    with seeded_weights(derive_seed(recipe.seed, "networks")):
-        learner = find_method(recipe.method)(recipe.method_settings, setup)
+    method = find_method(recipe.method)
+    with GlobalGenerators(derive_seed(recipe.seed, "networks")):
+        learner = method(recipe.method_settings, setup)
     check_learner(recipe.method, learner)
     return learner, setup
 
@@ -68,20 +70,21 @@ def save_trained(path: Path, trained: Trained) -> None:
     state = {
         "task": trained.task,
         "settings": trained.recipe.stored(),
-        "environment": dataclasses.asdict(trained.facts),
+        "environment": trained.facts.stored(),
         "segmenter": None if segmenter is None else pack_segmenter(segmenter),
         "actor": trained.policy.actor.state_dict(),
     }
     save_checkpoint(path, state)
 
 
-def load_trained(run: RunFolder) -> Trained:
+def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
     """The last policy of a finished run, on the CPU."""
     if run.record().get("kind") == "segmenter":
         raise UserError(f"{run.path} holds only a segmenter. Train a policy with `tstm train`.")
     if not run.policy_file.exists() and run.stage_summary("rl") is None:
         raise UserError(f"{run.path} has not finished. Run its `tstm train` command again.")
     state = load_checkpoint(run.policy_file)
+    require(str(state["settings"].get("method")), run.path, trust)
     recipe, facts = validate(state["settings"]), EnvFacts(**state["environment"])
     segmenter = state["segmenter"] and unpack_segmenter(state["segmenter"])
     policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
@@ -90,13 +93,16 @@ def load_trained(run: RunFolder) -> Trained:
     return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False))
 
 
-def load_policy(run: str | Path) -> Policy:
+def load_policy(run: str | Path, *, trust: Trusted = ()) -> Policy:
     """The policy of a run or an exported file.
 
-    Its `act` maps upright RGB windows, uint8 [B, k, H, W, 3], to actions in [-1, 1].
+    Its `act` maps upright RGB windows, uint8 [B, k, H, W, 3], to actions in [-1, 1]. `trust` names
+    the module of someone else's method, which is then imported.
     """
     path = Path(run).expanduser()
-    return ExportedPolicy(path) if is_exported(path) else load_trained(RunFolder(path)).policy
+    if is_exported(path):
+        return ExportedPolicy(path)
+    return load_trained(RunFolder(path), trust).policy
 
 
 def load_segmenter(run: str | Path) -> Segmenter:

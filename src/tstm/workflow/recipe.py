@@ -16,13 +16,14 @@ from tstm.core.text import parse_toml, read_text
 from tstm.envs.tasks import BENCHMARKS
 from tstm.methods.table import METHODS, find_method, method_name
 from tstm.rl.settings import PpoSettings
-from tstm.workflow.settings import BRANCHES, Recipe
+from tstm.workflow.settings import ALONE, BRANCHES, Recipe
 
 FORMAT = 1
 BUILT_IN = ("quick", "paper", "code", "smoke")
 ALIASES = {"labels": "labels.source"}
 PATHS = ("backgrounds",)
 ON_POLICY_TOO = ("sac.discount", "sac.autocast", "sac.compile", "sac.cuda_graphs")
+_BENCHMARKS = set(map(canonical, BENCHMARKS))
 
 
 def resolve_recipe(
@@ -33,6 +34,17 @@ def resolve_recipe(
 ) -> Recipe:
     """`overrides` may be nested, or have dotted names such as `sac.lr`. They win over the recipe,
     which wins over the dotted `defaults`."""
+    return validate(_merged(task, recipe, overrides, defaults or {}))
+
+
+def refuse_typos(task: str, recipe: str | Path, overrides: Mapping[str, Any]) -> None:
+    """Check each name and value alone. That is quick, since it loads no method and so no torch."""
+    validate(_merged(task, recipe, overrides, {}), ALONE)
+
+
+def _merged(
+    task: str, recipe: str | Path, overrides: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, Any]:
     files = list(_with_bases(str(recipe), ()))
     flags = _checked(dict(overrides), "")
     plain = [_checked(_without_tables(table), origin) for origin, table in files]
@@ -41,7 +53,7 @@ def resolve_recipe(
     for name in flags:
         if not applies_to(method, name):
             raise _of_another_method(name, method)
-    merged = dict(defaults or {})
+    merged = dict(defaults)
     for (origin, table), settings in zip(files, plain, strict=True):
         merged |= settings
         for_task = _entry(table, "tasks", task, origin)
@@ -54,7 +66,7 @@ def resolve_recipe(
             raise UserError(f"Setting {name} is empty. Name a folder, or leave it out.")
         if merged.get(name) is not None:
             merged[name] = str(Path(str(merged[name])).expanduser().resolve())
-    return validate(_nested(merged))
+    return _nested(merged)
 
 
 def applies_to(method: str, setting: str) -> bool:
@@ -96,9 +108,10 @@ def _of_another_method(name: str, method: str) -> UserError:
     return UserError(f"--{name.replace('_', '-')} is a setting of {owner}, not of {method}. {fix}")
 
 
-def validate(tree: dict[str, Any]) -> Recipe:
+def validate(tree: dict[str, Any], context: str | None = None) -> Recipe:
+    """This imports the method that it names, unless the context is `ALONE`."""
     try:
-        return Recipe(**tree)
+        return Recipe.model_validate(tree, context=context)
     except ValidationError as invalid:
         error = invalid.errors()[0]
         name = ".".join(str(part) for part in error["loc"] if isinstance(part, str))
@@ -177,7 +190,9 @@ def _entry(table: dict[str, Any], group: str, name: str, origin: str) -> dict[st
     entries = table.get(group, {})
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         raise UserError(f"In {origin}, `{group}` must hold tables such as [{group}.{name}].")
-    short = name.rpartition(":")[2] if group == "tasks" else name  # an id without its module
+    short = name.rpartition(":")[2]  # a user's file may leave the module out
+    if group != "tasks" or origin.startswith("recipe ") or canonical(short) in _BENCHMARKS:
+        short = name
     found: dict[str, Any] = {}
     for key, entry in entries.items():
         entry = _spelt(entry, origin)
@@ -235,7 +250,7 @@ def _plain(value: Any, field: FieldInfo) -> Any:
 
 def _nested(flat: dict[str, Any]) -> dict[str, Any]:
     """Dotted names to a whole tree, so that a branch keeps the defaults of its own place."""
-    tree = Recipe().model_dump()
+    tree = Recipe.model_construct().model_dump()
     for name, value in flat.items():
         *branches, leaf = name.split(".")
         node = tree

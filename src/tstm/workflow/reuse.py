@@ -2,28 +2,31 @@
 
 import filecmp
 import shutil
+from pathlib import Path
 from typing import Any
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
-from tstm.core.files import atomic_path, write_json
+from tstm.core.files import atomic_path
 from tstm.core.runs import RunFolder, differences
+from tstm.envs.scene_data import refuse_seen
 from tstm.segment.settings import NetworkSettings
 from tstm.tensors.checkpoint import load_checkpoint
+from tstm.workflow.identity import seen_videos
 from tstm.workflow.job import Job
 from tstm.workflow.recipe import validate
-from tstm.workflow.settings import Recipe
+from tstm.workflow.settings import ALONE, Recipe
 
 ORIGIN = "segmenter_origin"
 _TRAINING = ("seed", "labels", "segmenter", "transfer")
 
 
-def check_reusable(job: Job, source: RunFolder) -> None:
+def check_reusable(job: Job, source: RunFolder, data: Path) -> None:
     """Both runs must agree on frames, labels and networks. The training may have differed."""
     if not job.recipe.needs.segmenter:
         raise UserError(f"This run of {job.recipe.method} uses no segmenter. Drop --segmenter.")
     record = source.record()
-    theirs, ours = validate(record["settings"]), job.recipe
+    theirs, ours = validate(record["settings"], ALONE), job.recipe
     if source.stage_summary("student") is None:
         raise UserError(f"{source.path} has no finished student. Run its command again first.")
 
@@ -38,6 +41,7 @@ def check_reusable(job: Job, source: RunFolder) -> None:
             f"The segmenter in {source.path} does not fit this run: {'; '.join(changes)}. "
             "Give this run the same recipe and values, or train another segmenter."
         )
+    refuse_seen(seen_videos(record), job.task.scenes, data, source.path)
     task = _origin(record)["task"]
     if task != job.task.name and theirs.labels.folder is None:  # footage belongs to no task
         log.warning(
@@ -68,7 +72,9 @@ def copy_segmenter(job: Job, source: RunFolder) -> None:
     """Copy the stages' files, so that this run stands alone, and record how they were made."""
     if job.run.stage_summary("student") is None:
         origin = {"segmenter_from": str(source.path.resolve()), ORIGIN: _origin(source.record())}
-        write_json(job.run.record_file, job.run.record() | origin)
+        seen = {*seen_videos(job.run.record()), *seen_videos(source.record())}
+        job.run.amend(origin | {"background_videos": sorted(seen)})
+        job.remember()
     for stage in _stages(job, source):
         summary = source.stage_summary(stage)
         if summary is None or job.run.stage_summary(stage) is not None:
@@ -83,7 +89,7 @@ def copy_segmenter(job: Job, source: RunFolder) -> None:
 def _stages(job: Job, source: RunFolder) -> list[str]:
     """Self-labelling is taken over only if it was done on this task, with these settings."""
     record = source.record()
-    theirs = record["task"], validate(record["settings"]).self_label
+    theirs = record["task"], validate(record["settings"], ALONE).self_label
     alike = theirs == (job.task.name, job.recipe.self_label)
     return ["labels", "teacher", "student", *(["self_labels", "self_student"] if alike else [])]
 

@@ -7,18 +7,19 @@ from typing import Any
 
 import torch
 
+from tstm.core.seeds import GlobalGenerators, evaluation_seed
 from tstm.core.types import Actions, Frames
 from tstm.labels.simulator import Behaviour
 from tstm.rl.collect import Collector, row_layout
 from tstm.rl.evaluate import Player, score_scenes
-from tstm.rl.loop import Training
+from tstm.rl.loop import Interim, Training
 from tstm.rl.policy import Perception, PixelPolicy
 from tstm.rl.replay import Layout, Replay
 from tstm.tensors.randomness import Randomness
-from tstm.workflow.evaluate import evaluation_seed
 from tstm.workflow.job import Job
 from tstm.workflow.policies import Trained, build_learner, save_trained
 from tstm.workflow.recipe import validate
+from tstm.workflow.scores import ScoreBook
 from tstm.workflow.segmenter_stages import (
     check_masks,
     checked_clips,
@@ -31,7 +32,7 @@ def replay_plan(job: Job, perception: Perception) -> tuple[Layout, int]:
     """What a row of the replay holds, and how many rows there are."""
     recipe, needs = job.recipe, job.recipe.needs
     steps = min(recipe.steps, recipe.replay.capacity)
-    rows = steps + math.ceil(steps / job.facts.episode_steps)
+    rows = steps + math.ceil(steps / job.facts.episode_steps)  # it grows if episodes end early
     if needs.rollout:  # with room for episodes of one step
         rows = 2 * needs.rollout
     layout = row_layout(perception, len(job.facts.action_low), needs.second_view)
@@ -55,7 +56,9 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
     stack = setup.perception.stack if recipe.view.once else recipe.window
     on_policy = {"random_steps": 0, "overlap": False} if needs.rollout else {}
     loop = recipe.loop.model_copy(update=on_policy)
-    replay = Replay(layout, rows, stack, job.device, folder if recipe.replay.on_disk else None)
+    disk = folder if recipe.replay.on_disk else None
+    steps = 0 if needs.rollout else min(recipe.steps, recipe.replay.capacity)
+    replay = Replay(layout, rows, stack, job.device, disk, steps)
     training = Training(folder, learner, setup, replay, loop)
     make_env = partial(job.task.make, "train", recipe.env, training=True)
 
@@ -73,14 +76,15 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
             rollout=needs.rollout,
             steps=training.counters.steps,
         )
-        interim = partial(_interim_scores, job, policy, data)
-        training.run(collector, until, job.threads, snapshot_seconds, interim)
+        apart = loop.overlap and job.threads > 1 and job.task.fits_a_worker(recipe.env)
+        interim = Interim(recipe.evaluation, partial(_interim_scores, job, policy, data))
+        training.run(collector, until, job.threads, apart, snapshot_seconds, interim)
 
     if student is not None and recipe.refine.at and recipe.labels.folder is None:
         run(until=math.ceil(recipe.refine.at * recipe.steps))
         student.load_state_dict(refined_student(job, _exploring(policy, job)).state_dict())
     run(until=recipe.steps)
-    job.run.evaluation_file.unlink(missing_ok=True)  # an earlier policy's scores
+    ScoreBook(job.run).retire()
     save_trained(job.run.policy_file, Trained(job.task.name, recipe, job.facts, policy))
     done = training.counters
     return {"agent_steps": done.steps, "updates": done.updates, "seconds": round(done.seconds, 1)}
@@ -88,25 +92,21 @@ def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) ->
 
 def _exploring(policy: PixelPolicy, job: Job) -> Behaviour:
     random = Randomness(job.seed("refine", "actions"), job.device)
+    generators = GlobalGenerators(job.seed("refine", "method"))
     policy.forget()
 
     @torch.no_grad()
     def act(window: Frames) -> Actions:
-        action, _ = policy.actor.explore(policy.look(window[None])[0], random)
+        with generators:
+            action, _ = policy.actor.explore(policy.look(window[None])[0], random)
         return action[0].cpu().numpy()
 
     return act
 
 
-def _interim_scores(
-    job: Job, policy: PixelPolicy, data: Path | None, before: int, after: int
-) -> dict[str, float]:
-    """Evaluate a copy of the policy if the episode from `before` to `after` crossed a period."""
-    recipe, every = job.recipe, job.recipe.evaluation.every
-    if every is None or before // every == after // every or after == recipe.steps:
-        return {}
-    frozen = policy.cpu_copy().eval()
-    player = Player(job.task, recipe.env, data, evaluation_seed(recipe.seed), frozen)
+def _interim_scores(job: Job, policy: PixelPolicy, data: Path | None) -> dict[str, float]:
+    recipe, frozen = job.recipe, policy.cpu_copy().eval()
+    player = Player(job.task, recipe.env, data, evaluation_seed(recipe.seed), frozen).on(job.device)
     scenes = [scene for scene in job.task.scenes if not job.task.missing(scene, data, recipe.env)]
-    scores = score_scenes(player, scenes, recipe.evaluation.episodes, job.threads)
+    scores = score_scenes(player, scenes, recipe.evaluation.episodes, job.threads, skip=True)
     return {f"evaluation/{scene}": score["mean"] for scene, score in scores}

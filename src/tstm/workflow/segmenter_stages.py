@@ -14,6 +14,7 @@ from tstm.core.types import LOW_IOU, NEARLY_EMPTY, NEARLY_FULL, Clip, mask_iou
 from tstm.labels import davis, transfer
 from tstm.labels.simulator import Behaviour, random_behaviour, record_clips
 from tstm.labels.table import load_clips, save_clips, with_labels
+from tstm.labels.trial import refuse_unusable
 from tstm.media.images import write_image
 from tstm.report.pictures import contact_sheet
 from tstm.rl.views import fitting_span
@@ -37,7 +38,14 @@ def check_labels(job: Job) -> None:
         raise UserError(
             f'{job.task.name} gives no masks. Have it return info["mask"], or pass --labels motion.'
         )
-    if labels.folder is not None and job.run.stage_summary("labels") is None:
+    if job.run.stage_summary("labels") is not None:
+        return
+    if labels.source == "simulator" and job.task.own:
+        with muted():
+            clips = _record(job, "trial", None, 4, 10)
+        fix = 'Have info["mask"] mark the agent and its goals alone, or pass --labels motion.'
+        refuse_unusable(clips, job.task.name, fix)
+    if labels.folder is not None:
         with muted():
             davis.find_sequences(labels.folder)
 

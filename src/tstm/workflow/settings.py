@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any, Self
 
-from pydantic import Field, create_model, field_validator, model_validator
+from pydantic import Field, ValidationInfo, create_model, field_validator, model_validator
 
 from tstm.core.errors import UserError, choose
 from tstm.core.settings import Settings
@@ -20,6 +20,8 @@ from tstm.rl.settings import (
 )
 from tstm.segment.settings import SegmenterSettings
 
+ALONE = "alone"
+"""A context of validation that leaves out what needs the method itself, or the labels' default."""
 BRANCHES = {name: model for name, model in METHODS.items() if model.model_fields}
 """Each method with settings of its own has a branch under its name. SAC has only the core's."""
 
@@ -71,11 +73,13 @@ class SharedSettings(Settings):
         return method_name(name)
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _consistent(self, info: ValidationInfo) -> Self:
         if self.env.size % 4:
             raise ValueError(f"env.size must be a multiple of 4, not {self.env.size}")
         if self.replay.capacity < 2 * (self.window + self.sac.n_step):
             raise ValueError("replay.capacity is too small for this window and sac.n_step")
+        if info.context == ALONE:
+            return self
         if self.self_label.enabled and self.labels.folder is None:
             raise ValueError("self_label.enabled needs --labels DIR, a folder in DAVIS layout")
         needs = self.needs  # validates `custom`

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,11 +15,10 @@ import gymnasium as gym
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.runs import RunFolder
+from tstm.envs.base import SceneUnavailable
 from tstm.envs.data import data_folder
 from tstm.envs.gym_ids import is_anonymous
 from tstm.envs.tasks import find_task
-from tstm.methods.custom import saved_after
-from tstm.methods.table import METHODS
 from tstm.report.curves import write_curve
 from tstm.tensors.device import cpu_threads, keep_freed_memory
 from tstm.workflow.budget import check_budget
@@ -63,25 +63,29 @@ def train(
     threads: int | None = None,
     evaluate: bool = True,
     snapshot_seconds: float = 30,
+    accept_edits: bool = False,
 ) -> Run:
     """Run every stage that the method needs, then evaluate. Finished stages are skipped.
 
     `settings` override the recipe, as in `{"sac.lr": 3e-4}`. `segmenter` is a run whose labels,
-    teacher and student are taken over in place of training new ones.
+    teacher and student are taken over in place of training new ones. `accept_edits` lets an
+    unfinished run go on after the code of its environment or method was edited.
     """
     if not snapshot_seconds >= 0:
         raise UserError(f"--snapshot-seconds must be 0 or more, not {snapshot_seconds}.")
     videos = data_folder(None if data is None else Path(data))
     named = {"method": method, "seed": seed, "steps": steps}
     source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
-    job = _prepare(task, recipe, named, settings, out, device, threads, source=source, data=videos)
+    job = _prepare(
+        task, recipe, named, settings, out, device, threads, None, source, videos, accept_edits
+    )
     needs, run = job.recipe.needs, job.run
     if idle := idle_settings(job.recipe, settings or {}):
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
         log.warning("This run trains no segmenter, so it ignores %s.", flags)
     if run.stage_summary("rl") is None:
         if source is not None:
-            check_reusable(job, source)
+            check_reusable(job, source, videos)
         refines = job.recipe.refine.at and job.recipe.labels.folder is None
         if (needs.segmenter or needs.labels) and (source is None or refines):
             check_labels(job)
@@ -98,13 +102,13 @@ def train(
         if source is not None:
             copy_segmenter(job, source)
         job.stage("rl", partial(learn, job, videos, snapshot_seconds))
-        load_trained(run)  # the snapshot goes only once the policy is known to be whole
+        load_trained(run, job.recipe.method)  # the snapshot goes only if the policy is whole
         shutil.rmtree(run.path / "rl" / "replay", ignore_errors=True)
         (run.path / "rl" / "snapshot.safetensors").unlink(missing_ok=True)
         write_curve(run.path)
         if not evaluate:
             return Run(run.path, None)
-        scores = evaluate_missing(run, job.task, videos, job.threads)
+        scores = evaluate_missing(run, job.task, job.recipe.method, videos, job.threads, job.device)
         _preview(job, scores, videos)
     return Run(run.path, scores)
 
@@ -149,6 +153,7 @@ def _prepare(
     label: str | None = None,
     source: RunFolder | None = None,
     data: Path | None = None,
+    accept_edits: bool = False,
 ) -> Job:
     found = find_task(task)
     if callable(task) and not out and is_anonymous(task):
@@ -161,17 +166,11 @@ def _prepare(
     name = f"{found.name}-{label or resolved.method}-{recipe_name(recipe)}-seed{resolved.seed}"
     folder = Path(out).expanduser() if out else Path("runs", re.sub(r"[^\w.-]+", "_", name))
     keep_freed_memory()
-    return Job.prepare(found, resolved, folder, device, threads, data)
+    return Job.prepare(found, resolved, folder, device, threads, data, accept_edits)
 
 
 def _announce(job: Job) -> None:
     recipe, run = job.recipe, job.run
-    if recipe.method not in METHODS and (edited := saved_after(recipe.method, run.record_file)):
-        log.warning(
-            "%s was saved after this run began. What is trained stays as it is: to try an edited "
-            "method, choose another --out.",
-            edited,
-        )
     if run.stage_summary("rl") is not None:
         log.info("%s is already trained.", run.path)
         return
@@ -200,4 +199,6 @@ def _preview(job: Job, scores: dict[str, Any], data: Path) -> None:
         return
     scene = [s for s in scores["scenes"] if not job.task.missing(s, data, job.recipe.env)][-1]
     env = job.task.make(scene, job.recipe.env, data=data)
-    write_preview(path, load_trained(job.run).policy, env, scores["seed"], scene)
+    policy = load_trained(job.run, job.recipe.method).policy
+    with suppress(SceneUnavailable):
+        write_preview(path, policy, env, scores["seed"], scene)

@@ -15,15 +15,22 @@ from typing import Any
 
 from tstm.core.console import log
 from tstm.core.errors import UserError, canonical
-from tstm.core.files import read_json
 from tstm.core.runs import RunFolder, flatten
 from tstm.core.types import Images
 from tstm.envs.tasks import Task, find_task
 from tstm.methods.table import METHODS, method_name
 from tstm.report.manifest import read_manifest
 from tstm.workflow import recipe as recipes
-from tstm.workflow.job import refuse_other_settings, training_images
+from tstm.workflow.identity import (
+    Source,
+    own_protocol,
+    refuse_other_code,
+    refuse_other_settings,
+    source_of,
+)
+from tstm.workflow.job import training_images
 from tstm.workflow.label_default import resolve_for
+from tstm.workflow.scores import ScoreBook
 from tstm.workflow.settings import Recipe
 from tstm.workflow.sweep.grid import MOST_RUNS, Flags, Sweep, as_flag
 
@@ -46,6 +53,7 @@ class Row:
     recipe: Recipe
     flags: Flags
     scenes: list[str]
+    source: Source
     segmenter_flags: Flags | None = None
     segmenter_key: str = ""
 
@@ -146,7 +154,7 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
             recipe, name = row.recipe.model_copy(update={"seed": seed}), f"{row.folder}/seed{seed}"
             if begun and not (out / name).exists():  # it may have begun as another variant
                 name = begun.get(_identity(row.task.name, recipe.stored()), name)
-            state = _state(RunFolder(out / name), row, recipe, images(recipe.backgrounds))
+            state = _state(RunFolder(out / name), row, recipe, images(recipe.backgrounds), data)
             runs.append(PlannedRun(row, recipe, name, state))
     built_in = canonical(sweep.recipe) in recipes.BUILT_IN
     recipe_path = sweep.recipe if built_in else str(Path(sweep.recipe).expanduser().resolve())
@@ -213,7 +221,8 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
                 name = f"{recipe.method} {variant}" if differs else recipe.method
                 folder = f"{_file_name(task.name)}/{_file_name(name)}"
                 label = variant if any(changed) else ""
-                yield Row(task, label, folder, recipe, flags, scenes[task.name])
+                source = source_of(task, recipe.method)
+                yield Row(task, label, folder, recipe, flags, scenes[task.name], source)
     if names := [name for name in used if not used[name]]:
         log.warning("No method of this sweep has %s, so that changes nothing.", ", ".join(names))
 
@@ -239,7 +248,8 @@ def _with_segmenters(
     def completed(row: Row) -> Row:
         wanted = stage_1_settings(row.recipe)
         pictures = row.recipe.backgrounds and images(row.recipe.backgrounds).describe()
-        key = _digest([row.task.name, wanted, pictures, whole(row.task.name).stored()])
+        code = [row.task.source] if row.task.source else []
+        key = _digest([row.task.name, wanted, pictures, whole(row.task.name).stored(), *code])
         flags = {n: as_flag(v) for n, v in wanted.items() if v != usual(row.task.name)[n]}
         flags["labels.source"] = wanted["labels.source"]  # its default depends on the task
         needed = row.recipe.needs.segmenter
@@ -248,7 +258,7 @@ def _with_segmenters(
     return list(map(completed, rows))
 
 
-def _state(folder: RunFolder, row: Row, recipe: Recipe, images: Images) -> str:
+def _state(folder: RunFolder, row: Row, recipe: Recipe, images: Images, data: Path | None) -> str:
     if not folder.record_file.exists():
         return "new"
     try:
@@ -257,12 +267,14 @@ def _state(folder: RunFolder, row: Row, recipe: Recipe, images: Images) -> str:
         return "started"
     if stored != recipe.stored():
         refuse_other_settings(folder, row.task, recipe, images)
+    refuse_other_code(folder, row.source)
+    protocol, book = own_protocol(row.task.name, recipe, row.source), ScoreBook(folder)
     try:
-        scored = read_json(folder.evaluation_file).get("scenes", {})
-    except (FileNotFoundError, UserError):
+        scored = all(book.find(scene, protocol.conditions(scene, data)) for scene in row.scenes)
+    except UserError:
         return "started"
     whole = folder.policy_file.exists() and (folder.path / "preview.gif").exists()
-    return "finished" if whole and set(row.scenes) <= set(scored) else "started"
+    return "finished" if whole and scored else "started"
 
 
 def _identity(task: str, settings: dict[str, Any]) -> str:

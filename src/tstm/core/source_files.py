@@ -1,0 +1,123 @@
+"""The statements of a user's files that one name in them rests on. Nothing is imported."""
+
+import ast
+import importlib.util
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+
+from tstm.core.files import file_digest
+from tstm.core.user_code import is_own, locate
+
+MODEL_SUFFIXES = (".xml", ".urdf", ".yaml", ".yml")
+"""Files that count as source, if the code names them."""
+ALL = "*"
+
+
+def reached(module: str, name: str) -> dict[tuple[Path, str], list[str]]:
+    """By file and name, the statements that `module.name` needs, without comments or layout.
+
+    Imports are followed within the module's own package, and into the user's other files.
+    """
+    package = module.partition(".")[0]
+    found: dict[tuple[Path, str], list[str]] = {}
+    waiting = [(module, name)]
+    while waiting:
+        module, name = waiting.pop()
+        parent, top = module.rpartition(".")[0], module.partition(".")[0]
+        path = locate(module) if module and top not in ("tstm", "gymnasium") else None
+        if path is None or (path, name) in found or not (is_own(path) or top == package):
+            continue
+        waiting.append((parent, ""))
+        if (body := _parsed(path.read_bytes()) if path.is_file() else ()) is None:
+            found[path, name] = [file_digest(path)]  # compiled, or being edited
+            continue
+        kept, words = _needed(body, name)
+        models = (path.parent / word for word in sorted(words) if word.endswith(MODEL_SUFFIXES))
+        found[path, name] = [*map(ast.unparse, kept), *map(file_digest, filter(is_file, models))]
+        home = module if path.stem == "__init__" else parent
+        for statement in body:  # an import that is not needed still runs its module
+            used = statement in kept
+            if used or isinstance(statement, ast.Import | ast.ImportFrom):
+                waiting += [(m, n if used else "") for m, n in _imports(statement, home)]
+    return found
+
+
+def is_file(path: Path) -> bool:
+    with suppress(OSError, ValueError):  # any text may end in .xml
+        return path.is_file()
+    return False
+
+
+@lru_cache(1024)
+def _parsed(content: bytes) -> tuple[ast.stmt, ...] | None:
+    """Without docstrings, and without what runs only in a script. An import binds one name."""
+    try:
+        tree = ast.parse(content)
+    except (SyntaxError, ValueError):
+        return None
+    for node in ast.walk(tree):
+        if isinstance(body := getattr(node, "body", None), list):
+            body[:] = [s for s in body if not isinstance(getattr(s, "value", 0), ast.Constant)
+                       or not isinstance(s, ast.Expr)]  # fmt: skip
+    statements: list[ast.stmt] = []
+    for node in tree.body:
+        if isinstance(node, ast.ImportFrom):
+            statements += [ast.ImportFrom(node.module, [name], node.level) for name in node.names]
+        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"):
+            statements.append(node)
+    return tuple(statements)
+
+
+def _needed(body: tuple[ast.stmt, ...], name: str) -> tuple[list[ast.stmt], set[str]]:
+    """The statements that define `name`, those that they mention, and all that define nothing."""
+    words, kept = {name}, set[ast.stmt]()
+    while more := [
+        s for s in body if s not in kept and (name == ALL or _defines(s) in (None, *words))
+    ]:
+        kept.update(more)
+        for node in (node for statement in more for node in ast.walk(statement)):
+            if isinstance(node, ast.Name):
+                words.add(node.id)
+            elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+                words |= {node.value, node.value.rpartition(":")[2]}
+    return [statement for statement in body if statement in kept], words
+
+
+def _defines(statement: ast.stmt) -> object:
+    """The one name or Gymnasium id that a statement defines, if it does nothing else."""
+    match statement:
+        case ast.FunctionDef(name=name, decorator_list=[]):
+            return name
+        case ast.ClassDef(name=name, decorator_list=[]):
+            return name
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            return name
+        case ast.Import(names=[alias]) | ast.ImportFrom(names=[alias]) if alias.name != ALL:
+            return alias.asname or alias.name.partition(".")[0]
+        case ast.Expr(value=ast.Call() as call) if ast.unparse(call.func).endswith("register"):
+            ids = [*call.args[:1], *(given.value for given in call.keywords if given.arg == "id")]
+            return ids[0].value if ids and isinstance(ids[0], ast.Constant) else None
+    return None
+
+
+def _imports(statement: ast.stmt, package: str) -> Iterator[tuple[str, str]]:
+    """Each module that a statement imports or names as `module:Name`, with what it takes."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Import):
+            yield from ((alias.name, ALL) for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                for alias in node.names:
+                    yield from ((base, alias.name), (f"{base}.{alias.name}", ALL))
+        elif isinstance(node, ast.Constant) and (named := split_name(node.value)):
+            yield named
+
+
+def split_name(text: object) -> tuple[str, str] | None:
+    """`module:Name` as its two parts."""
+    module, _, name = text.partition(":") if isinstance(text, str) else ("", "", "")
+    is_name = name and len(module) < 200 and all(map(str.isidentifier, module.split(".")))
+    return (module, name) if is_name else None

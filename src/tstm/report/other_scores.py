@@ -1,0 +1,55 @@
+"""Scores in another environment, or with other videos, as scenes of their own."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tstm.core.runs import RunFolder
+from tstm.core.seeds import evaluation_seed
+
+
+class Other(NamedTuple):
+    name: str
+    conditions: str
+    """A digest of what must agree between runs for their scores to share a column."""
+    score: dict[str, Any]
+
+
+def other_scores(folder: RunFolder, record: dict[str, Any]) -> Iterator[Other]:
+    """Diagnostics, other seeds, and more or fewer episodes of its own scenes are left out."""
+    settings, own = record["settings"], folder.evaluation().get("scenes", {})
+    environment = record.get("source", {}).get("environment")
+    for result in folder.all_scores():
+        ((scene, score),) = result["scenes"].items()
+        if result["true_masks"] or result["seed"] != evaluation_seed(settings["seed"]):
+            continue
+        if (given := score.get("conditions")) is None:  # the first release's, and since replaced
+            continue
+        theirs, files = given["source"].get("environment"), given["data"]
+        usual = own.get(scene, {}).get("conditions", {}).get("data", files)
+        if given["task"] != record["task"]:
+            name = given["task"] + f" {scene}" * (scene != "train")
+        elif environment not in (None, theirs):
+            name = f"{scene}, other code"
+        elif not files.items() <= usual.items():
+            name = f"{scene}, other data"
+        else:
+            continue
+        if result["episodes"] != settings["evaluation"]["episodes"]:
+            name += f", {result['episodes']} episodes"
+        digest = hashlib.sha256(json.dumps([theirs, files]).encode()).hexdigest()[:6]
+        yield Other(name, digest, score)
+
+
+def column_names(others: list[Other]) -> dict[tuple[str, str], str]:
+    """Scores of one name from different conditions get their digests."""
+    digests = defaultdict(set)
+    for other in others:
+        digests[other.name].add(other.conditions)
+    return {
+        (name, digest): f"{name} ({digest})" if len(found) > 1 else name
+        for name, found in digests.items()
+        for digest in found
+    }

@@ -1,0 +1,116 @@
+"""A run's stored scores. Each belongs to its conditions, and none is ever overwritten.
+
+`scores/` has a file for every score. `evaluation.json` has the run's own: one a scene, in its own
+environment, with its own episodes and seed.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal
+
+from tstm.core.console import log
+from tstm.core.files import write_json
+from tstm.core.locks import locked
+from tstm.core.runs import RunFolder
+from tstm.envs.scene_data import VIDEO_SCENES, Files, describe, has_published_names, is_published
+
+LOCK = ".evaluation.lock"
+"""Not the run's own lock, which `tstm train` holds while it evaluates."""
+
+Score = dict[str, Any]
+"""One scene's entry in what `evaluate` returns."""
+
+
+@dataclass(frozen=True)
+class ScoreBook:
+    run: RunFolder
+
+    def own(self) -> dict[str, Score]:
+        return self.run.evaluation().get("scenes", {})
+
+    def find(self, scene: str, conditions: dict[str, Any]) -> Score | None:
+        """A stored score that serves for these conditions, the run's own but for the data."""
+        own = self.own().get(scene)
+        if own and _compare(scene, conditions["data"], own) in ("the same", "less"):
+            return own
+        found = (result["scenes"].get(scene) for result in self.run.all_scores())
+        return next((s for s in found if s and s.get("conditions") == conditions), None)
+
+    def add(self, result: dict[str, Any], scene: str) -> None:
+        """Store one scene of a result."""
+        single = result | {"scenes": {scene: result["scenes"][scene]}}
+        digest = hashlib.sha256(json.dumps(single, sort_keys=True).encode()).hexdigest()[:10]
+        write_json(self.run.scores_folder / f"{scene}-{digest}.json", single)
+
+    def offer(
+        self, result: dict[str, Any], scene: str, order: Sequence[str], *, training: bool
+    ) -> None:
+        """Make it the run's own score if there is none, or if its data complete that one's.
+
+        For the command that trains the run, the published files also come before any others.
+        """
+        busy = f"Another process keeps {self.run.evaluation_file} locked. Try again."
+        with locked(self.run.path / LOCK, busy, wait=120):
+            stored, score = self.run.evaluation(), result["scenes"][scene]
+            scenes, files = stored.get("scenes", {}), score["conditions"]["data"]
+            if scene in scenes:
+                relation = _compare(scene, files, scenes[scene])
+                if relation == "the same":
+                    return
+                if relation != "more" and not (training and relation == "the published"):
+                    log.info(
+                        "%s keeps its score in %s, which came from other data. This one is in %s.",
+                        *(self.run.evaluation_file, scene, self.run.scores_folder),
+                    )
+                    return
+                self.add(stored, scene)
+            scenes[scene] = score
+            in_order = {name: scenes[name] for name in (*order, *scenes) if name in scenes}
+            write_json(self.run.evaluation_file, result | {"scenes": in_order})
+
+    def retire(self) -> None:
+        """Move an earlier policy's scores aside."""
+        paths = [p for p in (self.run.evaluation_file, self.run.scores_folder) if p.exists()]
+        places = (self.run.path / "earlier_scores" / str(number) for number in count(1))
+        place = next(place for place in places if not place.exists())
+        for path in paths:
+            place.mkdir(parents=True, exist_ok=True)
+            path.rename(place / path.name)
+
+
+def _compare(
+    scene: str, files: Files, score: Score
+) -> Literal["the same", "more", "less", "the published", "other"]:
+    """How these files stand to those behind a score. More and less: of the published set."""
+    if "conditions" in score:
+        theirs = score["conditions"]["data"]
+    else:
+        theirs = _inferred(scene, files, score.get("notes", []))
+    if files == theirs:
+        return "the same"
+    if has_published_names(scene, files | theirs):
+        if theirs.items() < files.items():
+            return "more"
+        if files.items() < theirs.items():
+            return "less"
+    return "the published" if is_published(scene, files) > is_published(scene, theirs) else "other"
+
+
+def _inferred(scene: str, files: Files, notes: list[str]) -> Files:
+    """The first release recorded no files. Its notes tell how many there were, and of what kind."""
+    said = [note for note in notes if note.startswith(f"{scene} used ")]
+    if scene not in VIDEO_SCENES:
+        return {} if said or not scene.startswith("color") else files or {f"{scene}.pt": ""}
+    if said == [note for note in describe(scene, files) if note.startswith(f"{scene} used ")]:
+        return files
+    partial = re.search(r"partial set: (\d+)", "".join(said))
+    if said and not partial:
+        return {"not published": ""}
+    size = int(partial[1]) if partial else VIDEO_SCENES[scene]
+    everything = {f"video{number}.mp4": "" for number in range(VIDEO_SCENES[scene])}
+    known = files if has_published_names(scene, files) else {}
+    return dict(list((known | {n: "" for n in everything if n not in known}).items())[:size])
