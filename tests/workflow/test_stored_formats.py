@@ -101,3 +101,27 @@ def test_each_kind_of_actor_acts_as_recorded(method):
         windows, actions = recorded["windows"], recorded["actions"]
     assert np.ptp(actions, axis=0).max() > 1e-3
     np.testing.assert_allclose(tstm.load_policy(folder).act(windows), actions, atol=1e-4)
+
+
+def assert_acts_as_recorded(run, folder, atol):
+    with np.load(STORED / folder / "recorded.npz") as recorded:
+        found = tstm.load_policy(run).act(recorded["windows"])
+        np.testing.assert_allclose(found, recorded["actions"], atol=atol)
+
+
+def test_a_paper_run_acts_and_scores_as_recorded(tmp_path):
+    run = shutil.copytree(STORED / "paper", tmp_path / "run")
+    assert_acts_as_recorded(run, "paper", 1e-5)
+    stored = json.loads((run / "evaluation.json").read_text())["scenes"]["train"]["returns"]
+    score = tstm.evaluate(run, threads=1, trust="toy")["scenes"]["train"]
+    assert score["returns"] == pytest.approx(stored, abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["unfinished_paper", "unfinished_quick"])
+def test_an_unfinished_run_ends_where_its_release_would_have_taken_it(tmp_path, name):
+    """Another processor rounds differently in the updates that are left."""
+    run = shutil.copytree(STORED / name, tmp_path / "run")
+    before = (run / "rl/metrics.jsonl").read_text()
+    tstm.train(**json.loads((run / "command.json").read_text()), out=run, threads=1)
+    assert before and (run / "rl/metrics.jsonl").read_text().startswith(before)
+    assert_acts_as_recorded(run, name, 0.05)

@@ -1,0 +1,50 @@
+"""A recipe's learner with a replay of random steps, as training would have set them up."""
+
+import copy
+
+import torch
+import toy
+from tiny import OnePicture
+
+from tstm.envs.tasks import find_task
+from tstm.rl.collect import Collector, row_layout
+from tstm.rl.replay import Replay
+from tstm.segment.store import build_segmenter
+from tstm.tensors.randomness import CPU
+from tstm.workflow.job import EnvFacts
+from tstm.workflow.policies import build_learner
+from tstm.workflow.recipe import resolve_recipe
+
+
+class Filled:
+    def __init__(self, name, settings, task, episodes=1, at_once=100, knows_toy=False):
+        recipe = resolve_recipe(toy.TASK, name, settings)
+        student = build_segmenter(recipe.segmenter.student, recipe.window, recipe.env.size)
+        student.eval().requires_grad_(False)
+        if knows_toy:
+            student.features = lambda windows: [windows.transpose(0, 1).flatten(0, 1)]
+            student.logits = orange
+        else:
+            student.head.bias.zero_()
+        facts = EnvFacts([-1, -1], [1, 1], 1, 10, True, least_reward_scale=0)
+        self.learner, self.setup = build_learner(recipe, facts, student, OnePicture((0, 90, 200)))
+        second = recipe.needs.second_view
+        layout = row_layout(self.setup.perception, 2, second)
+        collector = Collector(
+            lambda: find_task(task).make("train", recipe.env),
+            *(self.learner.policy, layout, second, self.setup.images, self.setup.swap, 0, 0),
+        )
+        self.replay = Replay(layout, 200, self.setup.perception.stack, CPU)
+        while episodes:
+            rows, total = collector.collect(at_once, at_once)
+            self.replay.add(rows)
+            episodes -= total is not None
+
+    def next_rows(self, count):
+        """Those that the learner's next batch will start from, in a replay of one episode."""
+        return copy.deepcopy(self.setup.random.numpy).integers(0, self.replay.count - 1, count)
+
+
+def orange(encoded, frames, newest=None):
+    pictures = encoded[0].unflatten(0, (frames, -1)).transpose(0, 1)[:, -(newest or frames) :]
+    return torch.where((pictures[:, :, 0] > 200) & (pictures[:, :, 2] < 50), 9.0, -9.0)
