@@ -107,6 +107,19 @@ def test_an_inverted_data_set_is_refused_before_anything_is_written(tmp_path):
     assert not (tmp_path / "seg").exists()
 
 
+def test_a_folder_named_like_a_task_gets_none_of_its_tuning(tmp_path, monkeypatch):
+    def stop(job):
+        recipes.append(job.recipe.model_dump(exclude={"labels": {"source"}}))
+        raise KeyboardInterrupt
+
+    recipes = []
+    monkeypatch.setattr("tstm.workflow.from_clips.check_segmenter_fits", stop)
+    for name in ("kitchen", "reach", "walker_walk"):
+        with pytest.raises(KeyboardInterrupt):
+            tstm.train_segmenter(save_sequence(tmp_path / name, "a", 2), out=tmp_path / "seg")
+    assert recipes[0] == recipes[1] == recipes[2]
+
+
 def test_frames_too_large_for_the_memory_are_refused_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr("tstm.core.resources.available_memory", lambda: 8e9)
     clip = tstm.Clip(np.zeros((2, 8, 8, 3), np.uint8), np.ones((2, 8, 8), bool))
