@@ -18,7 +18,7 @@ from footage import pictures, save_video
 from tstm.cli import data as command
 from tstm.core.errors import UserError
 from tstm.envs import download
-from tstm.envs.download import dmcgb_files, get_dmcgb
+from tstm.envs.download import get_dmcgb, published_digests
 
 COLOURS, VIDEO = "color_easy.pt", "video_hard/video1.mp4"
 
@@ -55,7 +55,7 @@ def server(tmp_path, monkeypatch):
         server.requests, server.errors, server.ranges, server.breaks_after = [], [], True, None
         server.url = f"http://127.0.0.1:{server.server_port}/data"
         listing = {COLOURS: hashlib.sha256(server.files[COLOURS]).hexdigest(), VIDEO: None}
-        monkeypatch.setattr(download, "dmcgb_files", lambda: listing)
+        monkeypatch.setattr(download, "published_digests", lambda: listing)
         monkeypatch.setattr(download, "DEFAULT_URL", server.url)
         server.retry_after, server.pauses = None, []
         clock = SimpleNamespace(sleep=server.pauses.append, time=lambda: 0)
@@ -78,7 +78,7 @@ def held(folder):
 
 
 def test_the_list_is_the_whole_benchmark():
-    files = dmcgb_files()
+    files = published_digests()
     assert len(files) == 112 and {"video_easy/video9.mp4", "video_hard/video99.mp4"} < set(files)
     assert sum(len(digest or "") == 64 for digest in files.values()) == 108
     assert all(digest for name, digest in files.items() if not name.endswith(".mp4"))

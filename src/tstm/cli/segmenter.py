@@ -3,7 +3,7 @@
 import argparse
 
 from tstm.cli.output import tell
-from tstm.cli.settings_flags import add_run_options, parse, print_settings
+from tstm.cli.settings_flags import add_run_options, parse, print_settings, refuse_slips
 from tstm.core.errors import UserError
 
 __all__ = ["configure", "parse", "run"]
@@ -16,8 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tstm.workflow.from_clips import is_footage
-    from tstm.workflow.train import train_segmenter
+    from tstm.labels.davis_layout import is_footage
 
     if args.settings:
         if is_footage(args.task):
@@ -25,6 +24,9 @@ def run(args: argparse.Namespace) -> None:
                 "--settings lists a task's settings. Name a task in place of the folder."
             )
         return print_settings(args, {"seed": args.seed})
+    refuse_slips(args, {"seed": args.seed}, "footage" if is_footage(args.task) else None)
+    from tstm.workflow.train import train_segmenter
+
     result = train_segmenter(
         args.task,
         recipe=args.recipe,

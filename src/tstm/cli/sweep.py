@@ -40,17 +40,18 @@ def run(args: argparse.Namespace) -> int:
     if args.snapshot_seconds is not None and not args.snapshot_seconds >= 0:
         raise UserError(f"--snapshot-seconds must be 0 or more, not {args.snapshot_seconds}.")
     from tstm.envs.data import data_folder
-    from tstm.report.write import write_report
     from tstm.workflow.recipe import recipe_name
+    from tstm.workflow.sweep.plan import make_plan
+
+    data = data_folder(None if args.data is None else Path(args.data))
+    out = Path(args.out or f"runs/{sweep.name}-{recipe_name(sweep.recipe)}").expanduser()
+    plan = make_plan(sweep, out, data)  # it refuses a slip before the heavy imports
+    from tstm.report.write import write_report
     from tstm.workflow.sweep.describe import describe_plan
     from tstm.workflow.sweep.machines import Machines
-    from tstm.workflow.sweep.plan import make_plan
     from tstm.workflow.sweep.run import run_plan
 
     machines = Machines.choose(args.workers, args.threads, args.device, args.scheduler, args.slurm)
-    data = data_folder(None if args.data is None else Path(args.data))
-    out = Path(args.out or f"runs/{sweep.name}-{recipe_name(sweep.recipe)}").expanduser()
-    plan = make_plan(sweep, out, data)
     if args.dry_run:
         tell(describe_plan(plan, machines))
         return 0

@@ -14,7 +14,8 @@ from tstm.core.types import Frames, Masks
 from tstm.envs.base import EnvSettings, PixelEnv, start_seed
 from tstm.envs.camera import Camera, fixed_view
 from tstm.envs.colours import COLOUR_SCENES, Colouring, colouring_of, load_colourings
-from tstm.envs.videos import VIDEO_SCENES, VideoBackground, green_screen
+from tstm.envs.scene_data import VIDEO_SCENES
+from tstm.envs.videos import VideoBackground, green_screen
 
 _CONTROL_STEPS = 1000
 _ACTION_REPEATS = {"cartpole": 8, "finger": 2}  # 4 in every other domain

@@ -18,7 +18,7 @@ from tstm.envs.base import EnvSettings, PixelEnv, start_seed
 from tstm.envs.contract import Checked
 from tstm.envs.images import ImageFormat, entry_name, find_image, leaves, resize, resize_mask
 from tstm.envs.keying import Backdrop
-from tstm.envs.videos import VIDEO_SCENES
+from tstm.envs.scene_data import VIDEO_SCENES
 
 _VIDEO_TRIAL = 60
 """Steps over which a plain background must last. Some games zoom in from a plain first frame."""

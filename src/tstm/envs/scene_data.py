@@ -5,10 +5,9 @@ from functools import cache
 from importlib import resources
 from pathlib import Path
 
-from tstm.core.errors import UserError
 from tstm.core.files import file_digest
 from tstm.envs.data import data_folder
-from tstm.media.folders import VIDEO_SUFFIXES, find_names, natural_key
+from tstm.media.folders import VIDEO_SUFFIXES, natural_key
 
 VIDEO_SCENES = {"video_easy": 10, "video_hard": 100}
 """The number of clips in each published set."""
@@ -37,7 +36,7 @@ def scene_files(scene: str, data: Path | None) -> Files:
     """Its videos or its colour list. Most scenes have neither."""
     colours = data_folder(data) / f"{scene}.pt"
     paths = list_videos(scene, data) if scene in VIDEO_SCENES else filter(Path.exists, [colours])
-    return {path.name: _digest(path) for path in paths}
+    return {path.name: content_digest(path) for path in paths}
 
 
 def has_published_names(scene: str, files: Iterable[str]) -> bool:
@@ -64,49 +63,11 @@ def describe(scene: str, files: Files) -> list[str]:
     return notes
 
 
-def background_videos(backgrounds: str | None) -> Files:
-    """The videos among a run's training backgrounds."""
-    if backgrounds is None:
-        return {}
-    path = Path(backgrounds)
-    videos = [path / name for name in find_names(path, VIDEO_SUFFIXES)] if path.is_dir() else [path]
-    return {str(v): _digest(v) for v in videos if v.suffix.lower() in VIDEO_SUFFIXES and v.exists()}
-
-
-def refuse_as_backgrounds(backgrounds: str | None, data: Path | None) -> None:
-    """Under any name, no evaluation video may be a training background."""
-    if not (videos := background_videos(backgrounds)):
-        return
-    tested = {d[:DIGITS]: f"DMC-GB's {name}" for name, d in published_digests().items() if d}
-    for folder in (None, data):
-        for scene in VIDEO_SCENES:
-            tested |= {_digest(path): str(path) for path in list_videos(scene, folder)}
-    for path, digest in videos.items():
-        if digest in tested:
-            same = "" if tested[digest] == path else f", which is {tested[digest]}"
-            raise UserError(
-                f"--backgrounds {backgrounds} would train on the evaluation videos: it holds "
-                f"{path}{same}. Name other pictures, or leave it out."
-            )
-
-
-def refuse_seen(seen: Iterable[str], scenes: Iterable[str], data: Path | None, who: Path) -> None:
-    """`seen` are the digests of the videos that `who` was trained on."""
-    seen = set(seen)
-    for scene in (scene for scene in scenes if seen and scene in VIDEO_SCENES):
-        for path in list_videos(scene, data):
-            if _digest(path) in seen:
-                raise UserError(
-                    f"{path} was among the training backgrounds of {who}, so {scene} would be no "
-                    "test. Give --data other videos, or leave that scene out with --scenes."
-                )
-
-
 def _full_name(scene: str, name: str) -> str:
     return f"{scene}/{name}" if scene in VIDEO_SCENES else name
 
 
-def _digest(path: Path) -> str:
+def content_digest(path: Path) -> str:
     try:
         status = path.stat()
         return _digest_of(path.absolute(), status.st_size, status.st_ctime_ns)

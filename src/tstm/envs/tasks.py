@@ -16,8 +16,9 @@ from tstm.envs.colours import COLOUR_SCENES
 from tstm.envs.gl import ensure_gl
 from tstm.envs.own_task import OwnTask
 from tstm.envs.reach_scenes import TINTS
+from tstm.envs.scene_data import VIDEO_SCENES
 from tstm.envs.trial import Conduct
-from tstm.envs.videos import VIDEO_SCENES, missing_videos
+from tstm.envs.videos import missing_videos
 from tstm.envs.wrappers import TrueMaskInfo
 
 _DEFAULTS = EnvSettings()

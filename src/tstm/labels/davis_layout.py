@@ -1,10 +1,12 @@
 """Finding the sequences of a DAVIS-layout folder, and pairing frames with masks by name."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
+from tstm.core.types import Clip
 from tstm.media.folders import IMAGE_SUFFIXES, find_names, is_clutter
 from tstm.media.images import image_size
 
@@ -121,3 +123,11 @@ def _pair(name: str, frames: list[Path], masks: list[Path], split: str | None) -
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def is_footage(source: object) -> bool:
+    """Whether `source` means labelled footage and not a task."""
+    if isinstance(source, str):
+        is_path = source.startswith((".", "/", "~")) or source.endswith("/")
+        return is_path or (bool(source) and is_davis(Path(source)))
+    return isinstance(source, Path | Clip | Sequence)

@@ -131,7 +131,7 @@ def _room(count: int, state: str, quick: float, paper: float, fix: str) -> Findi
 def _data(given: Path | None) -> Finding:
     from tstm.envs.colours import COLOUR_SCENES, load_colourings
     from tstm.envs.data import data_folder
-    from tstm.envs.videos import VIDEO_SCENES, list_videos
+    from tstm.envs.scene_data import VIDEO_SCENES, list_videos
 
     folder = data_folder(given)
     counts = {scene: len(list_videos(scene, given)) for scene in VIDEO_SCENES}

@@ -22,9 +22,9 @@ from tstm.core.seeds import evaluation_seed
 from tstm.core.types import Policy, Segmenter
 from tstm.core.user_code import MissingModule
 from tstm.deploy.policy import ExportedPolicy, is_exported
+from tstm.envs.backgrounds import refuse_seen
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
-from tstm.envs.scene_data import refuse_seen
 from tstm.envs.tasks import Task, find_task
 from tstm.rl.evaluate import Player, score_scenes
 from tstm.tensors.device import keep_freed_memory, pick_device

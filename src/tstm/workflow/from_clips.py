@@ -13,10 +13,10 @@ from tstm.core.masks import foreground
 from tstm.core.resources import count_threads
 from tstm.core.runs import RunFolder
 from tstm.core.types import Clip, Masks
+from tstm.envs.backgrounds import training_images
 from tstm.envs.images import resize, resize_mask
 from tstm.envs.tasks import Task
 from tstm.labels import davis
-from tstm.labels.davis_layout import is_davis
 from tstm.labels.table import load_clips, save_clips
 from tstm.labels.trial import refuse_unusable_set
 from tstm.media.images import write_image
@@ -26,20 +26,12 @@ from tstm.segment.windows import WindowSet, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 from tstm.workflow.budget import check_segmenter_fits
 from tstm.workflow.identity import refuse_other_settings
-from tstm.workflow.job import EnvFacts, Job, training_images
+from tstm.workflow.job import EnvFacts, Job
 from tstm.workflow.recipe import recipe_name, resolve_recipe
 from tstm.workflow.segmenter_stages import CLIPS, first_student
 
 Footage = str | Path | Clip | Sequence[Clip]
 _NO_ENVIRONMENT = EnvFacts([], [], action_repeat=1, episode_steps=1, has_masks=False)
-
-
-def is_footage(source: object) -> bool:
-    """Whether `source` means labelled footage and not a task."""
-    if isinstance(source, str):
-        is_path = source.startswith((".", "/", "~")) or source.endswith("/")
-        return is_path or (bool(source) and is_davis(Path(source)))
-    return isinstance(source, Path | Clip | Sequence)
 
 
 def train_from_footage(

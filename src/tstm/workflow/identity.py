@@ -9,7 +9,8 @@ from tstm.core.runs import RunFolder, differences
 from tstm.core.seeds import evaluation_seed
 from tstm.core.source import source_digest
 from tstm.core.types import Images
-from tstm.envs.scene_data import background_videos, scene_files
+from tstm.envs.backgrounds import background_videos
+from tstm.envs.scene_data import scene_files
 from tstm.envs.tasks import Task
 from tstm.methods.table import find_method
 from tstm.workflow.recipe import validate

@@ -16,11 +16,9 @@ from tstm.core.resources import count_threads, peak_memory
 from tstm.core.runs import RunFolder, differences, versions
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Images
+from tstm.envs.backgrounds import background_videos, training_images
 from tstm.envs.base import PixelEnv
-from tstm.envs.scene_data import background_videos, refuse_as_backgrounds
 from tstm.envs.tasks import Task
-from tstm.media.backgrounds import BackgroundFolder
-from tstm.media.leaves import DeadLeaves
 from tstm.tensors.device import pick_device
 from tstm.workflow.identity import (
     Source,
@@ -142,8 +140,3 @@ class Job:
             summary = usage | {"device": self.device.type, "threads": self.threads} | summary
             self.run.finish_stage(name, summary)
         return summary
-
-
-def training_images(backgrounds: str | None, data: Path | None = None) -> Images:
-    refuse_as_backgrounds(backgrounds, data)
-    return BackgroundFolder(backgrounds) if backgrounds else DeadLeaves()

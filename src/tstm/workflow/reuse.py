@@ -9,7 +9,7 @@ from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.files import atomic_path
 from tstm.core.runs import RunFolder, differences
-from tstm.envs.scene_data import refuse_seen
+from tstm.envs.backgrounds import refuse_seen
 from tstm.segment.settings import NetworkSettings
 from tstm.tensors.checkpoint import load_checkpoint
 from tstm.workflow.identity import seen_videos

@@ -46,8 +46,7 @@ def check_labels(job: Job) -> None:
         fix = 'Have info["mask"] mark the agent and its goals alone, or pass --labels motion.'
         refuse_unusable(clips, job.task.name, fix)
     if labels.folder is not None:
-        with muted():
-            davis.find_sequences(labels.folder)
+        davis.check(labels.folder)
 
 
 def labelled_clips(job: Job) -> list[Clip]:

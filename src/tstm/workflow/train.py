@@ -19,11 +19,12 @@ from tstm.envs.base import SceneUnavailable
 from tstm.envs.data import data_folder
 from tstm.envs.gym_ids import is_anonymous
 from tstm.envs.tasks import find_task
+from tstm.labels.davis_layout import is_footage
 from tstm.report.curves import write_curve
 from tstm.tensors.device import cpu_threads, keep_freed_memory
 from tstm.workflow.budget import check_budget
 from tstm.workflow.evaluate import evaluate_missing
-from tstm.workflow.from_clips import Footage, is_footage, train_from_footage
+from tstm.workflow.from_clips import Footage, train_from_footage
 from tstm.workflow.job import Job
 from tstm.workflow.label_default import resolve_for
 from tstm.workflow.policies import load_trained

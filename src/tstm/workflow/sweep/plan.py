@@ -17,6 +17,7 @@ from tstm.core.console import log
 from tstm.core.errors import UserError, canonical
 from tstm.core.runs import RunFolder, flatten
 from tstm.core.types import Images
+from tstm.envs.backgrounds import training_images
 from tstm.envs.tasks import Task, find_task
 from tstm.methods.table import METHODS, method_name
 from tstm.report.manifest import read_manifest
@@ -28,7 +29,6 @@ from tstm.workflow.identity import (
     refuse_other_settings,
     source_of,
 )
-from tstm.workflow.job import training_images
 from tstm.workflow.label_default import resolve_for
 from tstm.workflow.scores import ScoreBook
 from tstm.workflow.settings import Recipe
