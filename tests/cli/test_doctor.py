@@ -29,6 +29,7 @@ def test_each_lack_comes_with_its_fix(tmp_path, monkeypatch):
     monkeypatch.setattr(resources, "available_memory", lambda: 2e9)
     monkeypatch.setattr(resources, "free_disk", lambda _: 3e8)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: False)
     (tmp_path / "nvidia-smi").touch(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     checks = {check.name: check for check in tstm.doctor(numbered_videos(tmp_path))}

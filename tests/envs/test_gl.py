@@ -1,9 +1,12 @@
 """OpenGL for other people's code, in a fresh process with none of the tests' variables."""
 
+import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 from tstm.envs.gl import ensure_gl
@@ -59,6 +62,29 @@ def test_code_that_names_a_backend_keeps_it():
 def test_without_opengl_mujoco_still_imports():
     shown = "import os, mujoco; print(os.environ.get('MUJOCO_GL'))"
     assert printed(PREPARE, shown, PYOPENGL_PLATFORM="nonsense") == "None"
+
+
+OPEN = "from tstm.envs.gl import ensure_gl; ensure_gl()"
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs a CUDA build of torch")
+@pytest.mark.parametrize(
+    "lines",
+    [(OPEN,), (PREPARE, "import mujoco", RENDER), ("import mujoco", RENDER, PREPARE)],
+    ids=["ours", "users", "users_before_tstm"],
+)
+def test_torch_optimises_after_mesa_has_drawn(lines):
+    optimiser = "import torch; print(len(torch.optim.Adam([torch.zeros(1)]).param_groups))"
+    assert printed(*lines, optimiser, "import triton", MUJOCO_GL=ensure_gl()) == "1"
+
+
+@pytest.mark.parametrize("line", [OPEN, PREPARE])
+def test_tritons_library_is_loaded_without_importing_it(tmp_path, line):
+    (tmp_path / "triton/_C").mkdir(parents=True)
+    (tmp_path / "triton/__init__.py").write_text("raise SystemExit(1)")
+    library = shutil.copy(psutil._psutil_linux.__file__, tmp_path / "triton/_C/libtriton.so")
+    first = f"import sys; sys.path.insert(0, {str(tmp_path)!r})"
+    assert str(library) in printed(first, line, "print(open('/proc/self/maps').read())")
 
 
 THREE_CARDS = """

@@ -1,12 +1,15 @@
 """Finding an OpenGL backend that works without a display."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
+import importlib.util
 import os
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from tstm.core.errors import UserError
@@ -35,6 +38,7 @@ def ensure_gl() -> str:
     """
     global _bears_forks
     refuse_after_fork()
+    _load_triton()
     backend = os.environ.get("MUJOCO_GL", "").strip().lower()
     if backend:
         os.environ["MUJOCO_GL"] = backend
@@ -67,6 +71,7 @@ def prepare_gl() -> None:
 
     A backend is chosen only once that import happens, and only if that code has named none.
     """
+    _load_triton()
     if "mujoco" in sys.modules:
         _choose_quietly()
     elif _OnImport not in sys.meta_path:
@@ -119,6 +124,24 @@ def _name_of(context: Any) -> str:
         name: str = GL.glGetString(GL.GL_RENDERER).decode()
     context.free()
     return name
+
+
+@functools.cache
+def _load_triton() -> None:
+    """Bind Triton, which comes with torch's CUDA builds, to its own copy of LLVM.
+
+    Mesa makes another copy global. Triton would then bind to that one and crash the process when
+    torch imports it, as it does for the first optimiser.
+    """
+    if sys.platform != "linux" or "triton" in sys.modules:
+        return
+    spec = importlib.util.find_spec("triton")
+    if spec and spec.origin:
+        # Deep binding also passes over a preloaded malloc, so it is only for when Mesa came first.
+        late = hasattr(ctypes.CDLL(None), "LLVMContextCreate")
+        with contextlib.suppress(OSError):
+            library = Path(spec.origin).parent / "_C/libtriton.so"
+            ctypes.CDLL(str(library), os.RTLD_DEEPBIND if late else os.RTLD_LOCAL)
 
 
 class _OnImport:
