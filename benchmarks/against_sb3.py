@@ -18,17 +18,18 @@ import torch
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
+from tstm.augment.settings import SwapSettings
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.ppo import Ppo
 from tstm.methods.sac import Sac
+from tstm.policy.acting import Perception
+from tstm.policy.networks import projection
+from tstm.policy.settings import NetworkSettings, ViewSettings
+from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Setup
-from tstm.rl.networks import projection
-from tstm.rl.policy import Perception
 from tstm.rl.replay import Replay
-from tstm.rl.settings import NetworkSettings, PpoSettings, SacSettings, ViewSettings
-from tstm.rl.trunk import Trunk
+from tstm.rl.settings import PpoSettings, SacSettings
 from tstm.tensors.randomness import Randomness, seeded_weights
-from tstm.tensors.settings import SwapSettings
 
 STATE, WIDTH, WARM_UP, EPISODES = 3, 64, 200, 20
 STEPS = {"sac": 4000, "ppo": 30_720}

@@ -14,12 +14,12 @@ import numpy as np
 
 from tstm.core.runs import RunFolder
 from tstm.deploy.policy import ExportedPolicy
+from tstm.exporting.write import write_export
 from tstm.media.leaves import DeadLeaves
+from tstm.recipes.resolve import resolve_recipe
+from tstm.run.job import EnvFacts
+from tstm.run.policy_file import Trained, build_learner, load_trained
 from tstm.segment.store import build_segmenter
-from tstm.workflow.export import write_export
-from tstm.workflow.job import EnvFacts
-from tstm.workflow.policies import Trained, build_learner, load_trained
-from tstm.workflow.recipe import resolve_recipe
 
 ACTIONS = {"reach": 2, "cartpole_swingup": 1, "walker_walk": 6}
 STEPS, WARM_UP = 1000, 20

@@ -19,8 +19,8 @@ from tstm.core.types import Frames
 from tstm.envs.tasks import find_task
 from tstm.media.images import read_image
 from tstm.media.video import write_video
-from tstm.workflow.policies import load_trained
-from tstm.workflow.preview import STEPS, write_preview
+from tstm.run.gif import STEPS, write_preview
+from tstm.run.policy_file import load_trained
 
 
 def panning(path: Path) -> Iterator[Frames]:

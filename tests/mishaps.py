@@ -16,7 +16,7 @@ from pathlib import Path
 import psutil
 import torch._dynamo  # noqa: F401  (which the first optimiser of each life would import)
 
-import tstm.workflow.train  # noqa: F401
+import tstm.run.train  # noqa: F401
 from tstm.cli.main import main
 from tstm.core.metrics import MetricsLog
 

@@ -10,13 +10,13 @@ from tstm.core.runs import flatten
 from tstm.envs.tasks import find_task
 from tstm.labels.simulator import random_behaviour, record_clips
 from tstm.media.leaves import DeadLeaves
+from tstm.recipes.resolve import applies_to, resolve_recipe
 from tstm.rl.collect import Collector, row_layout
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.replay import Replay
+from tstm.run.job import EnvFacts
+from tstm.run.policy_file import build_learner
 from tstm.segment.store import build_segmenter
-from tstm.workflow.job import EnvFacts
-from tstm.workflow.policies import build_learner
-from tstm.workflow.recipe import applies_to, resolve_recipe
 
 SEGMENTER = {"channels": (4, 4, 4), "epochs": 1, "epoch_batches": 2, "batch": 2}
 PPO = {"rollout": 12, "epochs": 2, "batch": 6}

@@ -13,14 +13,14 @@ if TYPE_CHECKING:
     from tstm.envs.download import get_dmcgb
     from tstm.envs.tasks import make_env
     from tstm.envs.wrappers import MaskObservation
+    from tstm.exporting.write import export
     from tstm.report.write import write_report
-    from tstm.workflow.doctor import doctor
-    from tstm.workflow.evaluate import evaluate
-    from tstm.workflow.export import export
-    from tstm.workflow.first_look import preview
-    from tstm.workflow.mask_video import mask_video
-    from tstm.workflow.policies import load_policy, load_segmenter
-    from tstm.workflow.train import Run, train, train_segmenter
+    from tstm.run.evaluate import evaluate
+    from tstm.run.policy_file import load_policy, load_segmenter
+    from tstm.run.train import Run, train, train_segmenter
+    from tstm.tools.doctor import doctor
+    from tstm.tools.mask_video import mask_video
+    from tstm.tools.preview import preview
 
 __all__ = [
     "Clip",
@@ -44,19 +44,19 @@ __all__ = [
 _HOMES = {
     "Clip": "core.types",
     "MaskObservation": "envs.wrappers",
-    "Run": "workflow.train",
+    "Run": "run.train",
     "UserError": "core.errors",
-    "doctor": "workflow.doctor",
-    "evaluate": "workflow.evaluate",
-    "export": "workflow.export",
+    "doctor": "tools.doctor",
+    "evaluate": "run.evaluate",
+    "export": "exporting.write",
     "get_dmcgb": "envs.download",
-    "load_policy": "workflow.policies",
-    "load_segmenter": "workflow.policies",
+    "load_policy": "run.policy_file",
+    "load_segmenter": "run.policy_file",
     "make_env": "envs.tasks",
-    "mask_video": "workflow.mask_video",
-    "preview": "workflow.first_look",
-    "train": "workflow.train",
-    "train_segmenter": "workflow.train",
+    "mask_video": "tools.mask_video",
+    "preview": "tools.preview",
+    "train": "run.train",
+    "train_segmenter": "run.train",
     "write_report": "report.write",
 }
 

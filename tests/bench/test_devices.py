@@ -12,7 +12,7 @@ from tstm.bench.twins import Subject
 from tstm.envs.tasks import find_task
 from tstm.methods.table import METHODS
 from tstm.rl import replay as replay_module
-from tstm.rl.accelerate import accelerated_update
+from tstm.rl.gpu_modes import accelerated_update
 from tstm.rl.pairs import plain_views
 from tstm.rl.replay import PICTURES, Replay, row_bytes
 from tstm.tensors.randomness import Randomness

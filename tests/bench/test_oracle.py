@@ -10,8 +10,8 @@ import torch
 from tstm.bench.plain_networks import Student
 from tstm.bench.twins import Subject, counterparts, in_plain_order, stacked_transitions
 from tstm.envs.tasks import find_task
-from tstm.rl.networks import initialise
-from tstm.tensors.native import stack
+from tstm.kernels import stack
+from tstm.policy.networks import initialise
 from tstm.tensors.randomness import seeded_weights
 
 BATCH, SIZE = 6, 52

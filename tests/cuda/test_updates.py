@@ -6,7 +6,7 @@ from tiny_methods import rig, weights
 
 from tstm.methods.table import METHODS
 from tstm.rl import replay as replay_module
-from tstm.rl.accelerate import accelerated_update
+from tstm.rl.gpu_modes import accelerated_update
 from tstm.tensors.randomness import Randomness
 
 

@@ -12,14 +12,14 @@ import tstm
 from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.deploy.policy import ExportedPolicy
+from tstm.exporting.write import write_export
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.table import METHODS
-from tstm.rl.policy import Actor
+from tstm.policy.acting import Actor
+from tstm.recipes.resolve import resolve_recipe
+from tstm.run.job import EnvFacts
+from tstm.run.policy_file import Trained, build_learner
 from tstm.segment.store import build_segmenter
-from tstm.workflow.export import write_export
-from tstm.workflow.job import EnvFacts
-from tstm.workflow.policies import Trained, build_learner
-from tstm.workflow.recipe import resolve_recipe
 
 LOW, HIGH = np.array([0.0, -3.0, 2.0]), np.array([10.0, 0.5, 2.0])
 SIZE = 56

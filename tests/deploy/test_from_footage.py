@@ -113,7 +113,7 @@ def test_a_folder_named_like_a_task_gets_none_of_its_tuning(tmp_path, monkeypatc
         raise KeyboardInterrupt
 
     recipes = []
-    monkeypatch.setattr("tstm.workflow.from_clips.check_segmenter_fits", stop)
+    monkeypatch.setattr("tstm.run.footage.check_segmenter_fits", stop)
     for name in ("kitchen", "reach", "walker_walk"):
         with pytest.raises(KeyboardInterrupt):
             tstm.train_segmenter(save_sequence(tmp_path / name, "a", 2), out=tmp_path / "seg")

@@ -19,7 +19,7 @@ import tstm
 from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.core.types import slide_window, start_window
-from tstm.envs.images import resize
+from tstm.media.resize import resize
 
 ROBOT = Path(__file__).parents[2] / "examples" / "robot.py"
 LOW, HIGH = np.float32([0, -4]), np.float32([10, -3])

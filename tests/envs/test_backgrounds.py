@@ -9,7 +9,7 @@ from env_samples import Square, numbered_videos, write_clip
 from tstm.core.errors import UserError
 from tstm.core.files import file_digest
 from tstm.envs import videos
-from tstm.envs.colours import colouring_of, load_colourings
+from tstm.envs.dmc.colours import colouring_of, load_colourings
 from tstm.envs.tasks import make_env
 
 

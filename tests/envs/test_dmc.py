@@ -5,7 +5,7 @@ from env_samples import numbered_videos
 
 from tstm.core.types import mask_iou
 from tstm.envs.base import EnvSettings, start_seed
-from tstm.envs.gl import ensure_gl
+from tstm.envs.render.gl import ensure_gl
 from tstm.envs.tasks import find_task, make_env
 
 CHEAP = EnvSettings(cheap_render=True)

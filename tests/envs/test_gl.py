@@ -9,11 +9,11 @@ import sys
 import psutil
 import pytest
 
-from tstm.envs.gl import ensure_gl
+from tstm.envs.render.gl import ensure_gl
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux chooses a backend")
 
-PREPARE = "from tstm.envs.gl import prepare_gl; prepare_gl()"
+PREPARE = "from tstm.envs.render.gl import prepare_gl; prepare_gl()"
 SCENE = """'<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'"""
 RENDER = f"""
 model = mujoco.MjModel.from_xml_string({SCENE})
@@ -64,7 +64,7 @@ def test_without_opengl_mujoco_still_imports():
     assert printed(PREPARE, shown, PYOPENGL_PLATFORM="nonsense") == "None"
 
 
-OPEN = "from tstm.envs.gl import ensure_gl; ensure_gl()"
+OPEN = "from tstm.envs.render.gl import ensure_gl; ensure_gl()"
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs a CUDA build of torch")

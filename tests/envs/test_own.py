@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 from tstm.core.errors import UserError
 from tstm.envs.base import EnvSettings, start_seed
-from tstm.envs.gl import ensure_gl
+from tstm.envs.render.gl import ensure_gl
 from tstm.envs.tasks import find_task, make_env
 
 RGB = Box(0, 255, (32, 64, 3), np.uint8)

@@ -3,9 +3,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from tstm.envs import sieve
 from tstm.envs.base import EnvSettings
-from tstm.envs.gl import renderer_name
+from tstm.envs.render import sieve
+from tstm.envs.render.gl import renderer_name
 from tstm.envs.tasks import find_task
 
 
@@ -18,9 +18,9 @@ def pictures(size, steps):
 
 
 def assert_as_with_whole_meshes(monkeypatch, size, steps):
-    monkeypatch.setattr("tstm.envs.camera._sieve_is_exact", {})
+    monkeypatch.setattr("tstm.envs.render.camera._sieve_is_exact", {})
     first, later = (list(pictures(size, steps)) for _ in range(2))  # only the first tries it out
-    monkeypatch.setattr("tstm.envs.camera.renderer_name", lambda: "a GPU")
+    monkeypatch.setattr("tstm.envs.render.camera.renderer_name", lambda: "a GPU")
     whole = list(pictures(size, steps))
     np.testing.assert_equal(first, whole)
     np.testing.assert_equal(later, whole)

@@ -10,7 +10,7 @@ from env_samples import Square
 from tstm.core.errors import UserError
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
-from tstm.envs.gl import ensure_gl
+from tstm.envs.render.gl import ensure_gl
 from tstm.envs.tasks import BENCHMARKS, find_task, make_env
 
 
@@ -103,7 +103,9 @@ except UserError as error:
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has backends to try in turn")
 def test_no_working_backend_says_what_to_install():
-    result = run("from tstm.envs.gl import ensure_gl; ensure_gl()", PYOPENGL_PLATFORM="nonsense")
+    result = run(
+        "from tstm.envs.render.gl import ensure_gl; ensure_gl()", PYOPENGL_PLATFORM="nonsense"
+    )
     assert "UserError: No OpenGL backend works" in result.stderr
     assert "apt-get install" in result.stderr
 

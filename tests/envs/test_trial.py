@@ -12,9 +12,9 @@ from env_samples import Square, numbered_videos
 from gymnasium.spaces import Box, Dict
 
 import tstm
-from tstm.envs import trial
 from tstm.envs.base import EnvSettings
-from tstm.envs.gl import ensure_gl
+from tstm.envs.own import trial
+from tstm.envs.render.gl import ensure_gl
 from tstm.envs.tasks import find_task
 
 LIMITED = EnvSettings(episode_steps=10)

@@ -12,7 +12,7 @@ from footage import pictures, save_sequence, save_video
 
 import tstm
 from tstm.cli.main import main
-from tstm.workflow.recipe import ALIASES, all_settings
+from tstm.recipes.resolve import ALIASES, all_settings
 
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDES = ("own-environment.md", "segmenter.md", "export.md")

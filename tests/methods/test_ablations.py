@@ -6,7 +6,7 @@ import toy
 from tiny_methods import rig, spy, tiny, weights
 
 import tstm
-from tstm.tensors.swap import swap
+from tstm.augment.swap import swap
 
 TABLE_D1 = [
     (2.5, 1.25, 0.005),

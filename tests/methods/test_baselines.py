@@ -12,7 +12,7 @@ from tstm.methods.madi import Masker
 from tstm.methods.settings import MadiSettings, SgqnSettings
 from tstm.methods.sgqn import Decoder, guided_gradient, salient
 from tstm.methods.simgrl import FramewiseTrunk, moving_overlay
-from tstm.rl.settings import NetworkSettings
+from tstm.policy.settings import NetworkSettings
 from tstm.tensors.randomness import Randomness
 
 OVERLAID = ["soda", "svea", "sgqn", "madi", "simgrl"]

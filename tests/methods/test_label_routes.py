@@ -13,9 +13,9 @@ import tstm
 from tstm.core.types import Clip
 from tstm.labels.table import load_clips
 from tstm.labels.transfer import ShiftedWindows
+from tstm.recipes.resolve import resolve_recipe
 from tstm.segment.store import read_segmenter
 from tstm.segment.windows import WindowSet
-from tstm.workflow.recipe import resolve_recipe
 
 
 @pytest.fixture(scope="module")

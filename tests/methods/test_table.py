@@ -13,8 +13,8 @@ from tiny_methods import rig, tiny, weights
 import tstm
 from tstm.cli.main import main
 from tstm.methods.table import METHODS
+from tstm.recipes.resolve import resolve_recipe
 from tstm.rl.replay import Replay
-from tstm.workflow.recipe import resolve_recipe
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = "examples.own_method:ColourMix"

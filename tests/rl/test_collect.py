@@ -8,13 +8,13 @@ from env_samples import Square
 from tiny import OnePicture
 
 from tstm.envs.tasks import find_task
+from tstm.recipes.resolve import resolve_recipe
 from tstm.rl.collect import Collector, row_layout
 from tstm.rl.pairs import paired_views
 from tstm.rl.replay import Replay
+from tstm.run.job import EnvFacts
+from tstm.run.policy_file import build_learner
 from tstm.tensors.randomness import CPU
-from tstm.workflow.job import EnvFacts
-from tstm.workflow.policies import build_learner
-from tstm.workflow.recipe import resolve_recipe
 
 SETTINGS = {"env.size": 64, "window": 3, "tstm.segmentation": False, "tstm.inv_weight": 0}
 

@@ -13,14 +13,14 @@ from torch import nn
 
 from tstm.envs.tasks import find_task
 from tstm.methods.invariance import POLICY_KL, invariance_loss
+from tstm.recipes.resolve import resolve_recipe
 from tstm.rl.collect import Collector, row_layout
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian
+from tstm.run.job import EnvFacts
+from tstm.run.policy_file import build_learner
 from tstm.segment.store import build_segmenter
 from tstm.tensors.randomness import CPU, Randomness
-from tstm.workflow.job import EnvFacts
-from tstm.workflow.policies import build_learner
-from tstm.workflow.recipe import resolve_recipe
 
 FACTS = EnvFacts([-1, -1], [1, 1], action_repeat=1, episode_steps=10, has_masks=True)
 PICTURE = np.random.default_rng(0).integers(0, 256, (48, 48, 3))

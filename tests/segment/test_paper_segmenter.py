@@ -12,13 +12,13 @@ from tiny import OnePicture
 
 from tstm.core.errors import UserError
 from tstm.core.types import Clip
+from tstm.recipes.resolve import resolve_recipe
 from tstm.segment.fit import Lesson, fit, learning_rate_share
 from tstm.segment.losses import dice_loss, segmentation_loss
 from tstm.segment.settings import ModelSettings
 from tstm.segment.store import build_segmenter, read_segmenter, save_segmenter
 from tstm.segment.windows import WindowSet, split_clips
 from tstm.tensors.randomness import CPU
-from tstm.workflow.recipe import resolve_recipe
 
 
 def segmenter_settings(recipe, **overrides):

@@ -29,8 +29,8 @@ from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.core.metrics import read_metrics
 from tstm.core.runs import RunFolder
-from tstm.workflow.sweep import pools
-from tstm.workflow.sweep.task import Place, has_finished, run_command
+from tstm.sweep import pools
+from tstm.sweep.task import Place, has_finished, run_command
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 SWEEP = f"""

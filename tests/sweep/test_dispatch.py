@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from tstm.workflow.sweep.dispatch import dispatch
-from tstm.workflow.sweep.plan import Command
-from tstm.workflow.sweep.task import Outcome, Place
+from tstm.sweep.dispatch import dispatch
+from tstm.sweep.plan import Command
+from tstm.sweep.task import Outcome, Place
 
 PREEMPTED = Outcome("Ended by signal 15.", interrupted=True)
 

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from tstm.cli import segmenter, train
 from tstm.cli.main import Parser, _spelt, main
 from tstm.core.runs import RunFolder, flatten
+from tstm.recipes.resolve import resolve_recipe
 from tstm.report.manifest import write_manifest
 from tstm.report.published import ablation_name, published_figure
-from tstm.workflow.recipe import resolve_recipe
-from tstm.workflow.sweep.grid import BUILT_IN, read_sweep
-from tstm.workflow.sweep.plan import _file_name, make_plan, stage_1_settings
-from tstm.workflow.sweep.run import _entries
-from tstm.workflow.sweep.task import cause
+from tstm.sweep.grid import BUILT_IN, read_sweep
+from tstm.sweep.plan import _file_name, make_plan, stage_1_settings
+from tstm.sweep.run import _entries
+from tstm.sweep.task import cause
 
 TOY = f'recipe = "smoke"\ntasks = ["{toy.TASK}"]\n'
 

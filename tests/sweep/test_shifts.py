@@ -8,13 +8,13 @@ import toy
 
 from tstm.cli.main import main
 from tstm.core import resources
+from tstm.sweep.grid import read_sweep
+from tstm.sweep.machines import Machines
+from tstm.sweep.plan import make_plan
+from tstm.sweep.pools import Pool
+from tstm.sweep.shifts import plan_shifts
+from tstm.sweep.task import Place, child_environment
 from tstm.tensors import cuda, device
-from tstm.workflow.sweep.grid import read_sweep
-from tstm.workflow.sweep.machines import Machines
-from tstm.workflow.sweep.plan import make_plan
-from tstm.workflow.sweep.pools import Pool
-from tstm.workflow.sweep.shifts import plan_shifts
-from tstm.workflow.sweep.task import Place, child_environment
 
 SWEEP = f'tasks = ["{toy.TASK}"]\nseeds = {list(range(20))}\n'
 PAPER = f'recipe = "paper"\n{SWEEP}'

@@ -14,10 +14,10 @@ from sweep_tasks import alive, assert_closed_to_strangers, wait_for
 from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.core.runs import RunFolder
-from tstm.workflow.sweep.dispatch import dispatch
-from tstm.workflow.sweep.plan import Command
-from tstm.workflow.sweep.slurm import SlurmSettings, slurm_pool
-from tstm.workflow.sweep.task import Place
+from tstm.sweep.dispatch import dispatch
+from tstm.sweep.plan import Command
+from tstm.sweep.slurm import SlurmSettings, slurm_pool
+from tstm.sweep.task import Place
 
 CLUSTER = """
 interface = "ib0"

@@ -15,10 +15,10 @@ from tstm.bench.timing import Time, median, timed
 from tstm.bench.twins import Subject
 from tstm.core.types import slide_window, start_window
 from tstm.envs.tasks import Task
+from tstm.recipes.resolve import all_settings, applies_to
 from tstm.report.published import published_figure
-from tstm.rl.accelerate import accelerated_update
+from tstm.rl.gpu_modes import accelerated_update
 from tstm.rl.replay import Rows, row_bytes
-from tstm.workflow.recipe import all_settings, applies_to
 
 SAMPLES = 5
 """Batches in one timing of the replay."""

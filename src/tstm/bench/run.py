@@ -10,12 +10,13 @@ from tstm.bench.options import PARTS, Options
 from tstm.bench.twins import Subject
 from tstm.core import resources
 from tstm.core.console import log
-from tstm.core.errors import UserError, choose
+from tstm.core.errors import UserError
+from tstm.core.names import choose
 from tstm.core.resources import count_threads
 from tstm.envs.tasks import find_task
+from tstm.kernels.library import library
 from tstm.methods.table import METHODS
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
-from tstm.tensors.native.library import library
 
 FORMAT = 1
 STEPS = 40

@@ -10,24 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tstm.augment.basic import to_channels_first
 from tstm.bench.baseline import Baseline, Transitions
 from tstm.core.types import Clip
 from tstm.envs.tasks import Task
 from tstm.labels.simulator import random_behaviour, record_clips
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.tstm import Tstm
+from tstm.policy.acting import Perception, PixelPolicy
+from tstm.recipes.resolve import resolve_recipe
+from tstm.recipes.tree import Recipe
 from tstm.rl.collect import Collector, row_layout
 from tstm.rl.learner import Learner, Setup
-from tstm.rl.policy import Perception, PixelPolicy
 from tstm.rl.replay import Layout, Replay, Rows
+from tstm.run.job import EnvFacts
+from tstm.run.policy_file import build_learner
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import build_segmenter
-from tstm.tensors.augment import to_channels_first
 from tstm.tensors.randomness import CPU
-from tstm.workflow.job import EnvFacts
-from tstm.workflow.policies import build_learner
-from tstm.workflow.recipe import resolve_recipe
-from tstm.workflow.settings import Recipe
 
 CLIP_STEPS = 10
 

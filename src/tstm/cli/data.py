@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tstm.cli.output import tell
-from tstm.core.errors import choose
+from tstm.core.names import choose
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
         if args.to:
             tell(f"Use them with: --data {result['folder']}")
     else:
-        from tstm.workflow.check_data import check_data
+        from tstm.tools.check_data import check_data
 
         found = check_data(args.path)
         tell(json.dumps(found) if args.json else "\n".join(_lines(found)))

@@ -15,7 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from tstm.workflow.doctor import doctor
+    from tstm.tools.doctor import doctor
 
     checks = doctor(args.data)
     failed = [check.name for check in checks if check.status == "failed"]

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         find_task(args.task)  # a slip is refused before the heavy imports
     from tstm.core.runs import RunFolder
     from tstm.report.scores import score_table
-    from tstm.workflow.evaluate import evaluate
+    from tstm.run.evaluate import evaluate
 
     result = evaluate(
         args.run,

@@ -24,7 +24,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tstm.workflow.export import export
+    from tstm.exporting.write import export
 
     result = export(
         args.run, args.out, cache=not args.no_cache, overwrite=args.overwrite, trust=args.trust

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 from tstm.cli.output import ReaderGone, results_alone, tell
 from tstm.core.console import log, time_stamp
-from tstm.core.errors import UserError, choose
+from tstm.core.errors import UserError
+from tstm.core.names import choose
 
 COMMANDS = {
     "train": "Train a policy and evaluate it. The same command again resumes.",

@@ -23,9 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from tstm.core.resources import count_threads
+    from tstm.run.policy_file import load_segmenter
     from tstm.tensors.device import cpu_threads
-    from tstm.workflow.mask_video import mask_video
-    from tstm.workflow.policies import load_segmenter
+    from tstm.tools.mask_video import mask_video
 
     with cpu_threads(count_threads(args.threads)):
         result = mask_video(load_segmenter(args.run), args.input, args.out)

@@ -30,7 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     refuse_slips(args, {"seed": args.seed})
-    from tstm.workflow.first_look import preview
+    from tstm.tools.preview import preview
 
     found = preview(
         args.task,

@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
             )
         return print_settings(args, {"seed": args.seed})
     refuse_slips(args, {"seed": args.seed}, "footage" if is_footage(args.task) else None)
-    from tstm.workflow.train import train_segmenter
+    from tstm.run.train import train_segmenter
 
     result = train_segmenter(
         args.task,

@@ -6,7 +6,8 @@ import textwrap
 from typing import Any
 
 from tstm.cli.output import tell
-from tstm.core.errors import UserError, canonical
+from tstm.core.errors import UserError
+from tstm.core.names import canonical
 
 
 def add_run_options(parser: argparse.ArgumentParser) -> None:
@@ -70,7 +71,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 def refuse_slips(args: argparse.Namespace, named: dict[str, Any], task: str | None = None) -> None:
     """Before the heavy imports. `task` stands in for one that is not to be looked up."""
     from tstm.envs.tasks import find_task
-    from tstm.workflow.recipe import refuse_typos
+    from tstm.recipes.resolve import refuse_typos
 
     given = args.overrides | {name: value for name, value in named.items() if value is not None}
     refuse_typos(task or find_task(args.task).name, args.recipe, given)
@@ -79,7 +80,7 @@ def refuse_slips(args: argparse.Namespace, named: dict[str, Any], task: str | No
 def print_settings(args: argparse.Namespace, named: dict[str, Any]) -> None:
     from tstm.core.runs import flatten
     from tstm.envs.tasks import find_task
-    from tstm.workflow.recipe import all_settings, applies_to, resolve_recipe
+    from tstm.recipes.resolve import all_settings, applies_to, resolve_recipe
 
     given = args.overrides | {name: value for name, value in named.items() if value is not None}
     recipe, known = resolve_recipe(find_task(args.task).name, args.recipe, given), all_settings()

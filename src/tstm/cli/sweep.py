@@ -8,7 +8,7 @@ from tstm.cli.output import tell
 from tstm.cli.report import show
 from tstm.cli.settings_flags import parse
 from tstm.core.errors import UserError
-from tstm.workflow.sweep.grid import BUILT_IN, read_sweep
+from tstm.sweep.grid import BUILT_IN, read_sweep
 
 __all__ = ["configure", "parse", "run"]
 
@@ -40,16 +40,16 @@ def run(args: argparse.Namespace) -> int:
     if args.snapshot_seconds is not None and not args.snapshot_seconds >= 0:
         raise UserError(f"--snapshot-seconds must be 0 or more, not {args.snapshot_seconds}.")
     from tstm.envs.data import data_folder
-    from tstm.workflow.recipe import recipe_name
-    from tstm.workflow.sweep.plan import make_plan
+    from tstm.recipes.resolve import recipe_name
+    from tstm.sweep.plan import make_plan
 
     data = data_folder(None if args.data is None else Path(args.data))
     out = Path(args.out or f"runs/{sweep.name}-{recipe_name(sweep.recipe)}").expanduser()
     plan = make_plan(sweep, out, data)  # it refuses a slip before the heavy imports
     from tstm.report.write import write_report
-    from tstm.workflow.sweep.describe import describe_plan
-    from tstm.workflow.sweep.machines import Machines
-    from tstm.workflow.sweep.run import run_plan
+    from tstm.sweep.describe import describe_plan
+    from tstm.sweep.machines import Machines
+    from tstm.sweep.run import run_plan
 
     machines = Machines.choose(args.workers, args.threads, args.device, args.scheduler, args.slurm)
     if args.dry_run:

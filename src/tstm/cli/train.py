@@ -5,7 +5,7 @@ import json
 
 from tstm.cli.output import tell
 from tstm.cli.settings_flags import add_run_options, parse, print_settings, refuse_slips
-from tstm.core.errors import canonical
+from tstm.core.names import canonical
 
 __all__ = ["configure", "parse", "run"]
 
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> None:
     refuse_slips(args, named)
     from tstm.core.runs import RunFolder
     from tstm.report.scores import score_table
-    from tstm.workflow.train import train
+    from tstm.run.train import train
 
     result = train(
         args.task,

@@ -15,7 +15,7 @@ from tstm.core.errors import UserError
 from tstm.core.types import Frames, Masks
 from tstm.core.workers import Worker
 from tstm.envs.base import PixelEnv
-from tstm.envs.gl import lost_in_fork
+from tstm.envs.render.gl import lost_in_fork
 
 
 def where_it_draws(build: Callable[[], PixelEnv]) -> PixelEnv:

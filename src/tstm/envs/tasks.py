@@ -8,16 +8,17 @@ from typing import Any
 import gymnasium as gym
 from pydantic import ValidationError
 
-from tstm.core.errors import UserError, canonical, choose
+from tstm.core.errors import UserError
+from tstm.core.names import canonical, choose
 from tstm.core.workers import is_portable
-from tstm.envs import gym_ids
 from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, SceneUnavailable
-from tstm.envs.colours import COLOUR_SCENES
-from tstm.envs.gl import ensure_gl
-from tstm.envs.own_task import OwnTask
-from tstm.envs.reach_scenes import TINTS
+from tstm.envs.dmc.colours import COLOUR_SCENES
+from tstm.envs.own import gym_ids
+from tstm.envs.own.task import OwnTask
+from tstm.envs.own.trial import Conduct
+from tstm.envs.reach.scenes import TINTS
+from tstm.envs.render.gl import ensure_gl
 from tstm.envs.scene_data import VIDEO_SCENES
-from tstm.envs.trial import Conduct
 from tstm.envs.videos import missing_videos
 from tstm.envs.wrappers import TrueMaskInfo
 
@@ -114,7 +115,7 @@ class Task:
 def _reach() -> Task:
     def build(scene: str, settings: EnvSettings, data: Path | None, _: bool) -> PixelEnv:
         ensure_gl()
-        from tstm.envs.reach import ReachEnv
+        from tstm.envs.reach.env import ReachEnv
 
         return ReachEnv(scene, settings)
 
@@ -124,7 +125,7 @@ def _reach() -> Task:
 def _dmc(domain: str, task: str) -> Task:
     def build(scene: str, settings: EnvSettings, data: Path | None, _: bool) -> PixelEnv:
         ensure_gl()
-        from tstm.envs.dmc import DmcEnv
+        from tstm.envs.dmc.env import DmcEnv
 
         return DmcEnv(domain, task, scene, settings, data)
 

@@ -8,7 +8,7 @@ import numpy as np
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Segmenter, slide_window, start_window
 from tstm.envs.base import PixelEnv
-from tstm.envs.images import resize, resize_mask
+from tstm.media.resize import resize, resize_mask
 
 
 class MaskObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):

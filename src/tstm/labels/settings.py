@@ -4,7 +4,8 @@ from pathlib import Path
 
 from pydantic import Field, field_validator
 
-from tstm.core.errors import UserError, canonical, choose
+from tstm.core.errors import UserError
+from tstm.core.names import canonical, choose
 from tstm.core.settings import Settings
 from tstm.segment.settings import SegmenterSettings
 

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from tstm.augment.basic import crop, shift_offsets, to_channels_first
 from tstm.core.console import progress
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Clip
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.windows import LabelledWindows, WindowSet
-from tstm.tensors.augment import crop, shift_offsets, to_channels_first
 from tstm.tensors.randomness import Randomness
 
 _WINDOWS_A_PASS = 8

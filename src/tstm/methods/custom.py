@@ -5,8 +5,8 @@ import inspect
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
 from tstm.core.user_code import import_own
+from tstm.policy.acting import PixelPolicy
 from tstm.rl.learner import Learner
-from tstm.rl.policy import PixelPolicy
 
 
 def load_custom(name: str) -> type[Learner]:

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tstm.methods.settings import TstmSettings
-from tstm.rl.networks import mlp
+from tstm.policy.networks import mlp
 from tstm.rl.sac import Gaussian
 
 MIN_STD = 1e-3

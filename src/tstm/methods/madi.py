@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.augment.basic import overlay
 from tstm.core.settings import Settings
 from tstm.methods.settings import MadiSettings
-from tstm.rl.baseline import FilteredActor, share_of, shifted_views
+from tstm.policy.acting import FilteredActor, PixelPolicy
+from tstm.policy.networks import prepare
+from tstm.rl.baseline import share_of, shifted_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
-from tstm.rl.networks import prepare
-from tstm.rl.policy import PixelPolicy
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
-from tstm.tensors.augment import overlay
 
 
 class Masker(nn.Module):

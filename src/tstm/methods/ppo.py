@@ -1,11 +1,11 @@
 """PPO from pixels (Schulman et al. 2017), with no augmentation."""
 
+from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.ppo import PpoCore
 from tstm.rl.replay import Replay
 from tstm.rl.settings import PpoSettings
-from tstm.rl.trunk import Trunk
 
 
 class Ppo:

@@ -1,12 +1,12 @@
 """SAC from pixels (Haarnoja et al. 2018), with no augmentation."""
 
 from tstm.core import settings as base
+from tstm.policy.trunk import Trunk
 from tstm.rl.baseline import batch_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore
-from tstm.rl.trunk import Trunk
 
 
 class Sac:

@@ -5,7 +5,8 @@ from typing import Literal
 from pydantic import Field
 
 from tstm.core.settings import Settings
-from tstm.rl.settings import PpoSettings, Width
+from tstm.policy.settings import Width
+from tstm.rl.settings import PpoSettings
 
 
 class TstmSettings(Settings):

@@ -7,14 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.augment.basic import overlay
+from tstm.kernels.library import unfused
 from tstm.methods.settings import SgqnSettings
 from tstm.rl.baseline import share_of, shifted_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
-from tstm.tensors.augment import overlay
-from tstm.tensors.native.library import unfused
 
 
 def guided_gradient(output: Tensor, inputs: Tensor) -> Tensor:

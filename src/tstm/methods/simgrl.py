@@ -3,15 +3,15 @@
 import torch
 from torch import Tensor, nn
 
+from tstm.augment.basic import crop, draw_images
 from tstm.core.errors import UserError
 from tstm.core.types import Images
 from tstm.methods.settings import SimgrlSettings
 from tstm.methods.svea import Svea
+from tstm.policy.settings import NetworkSettings
+from tstm.policy.small_trunks import row_contrast, with_differences
+from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Setup
-from tstm.rl.settings import NetworkSettings
-from tstm.rl.small_trunks import row_contrast, with_differences
-from tstm.rl.trunk import Trunk
-from tstm.tensors.augment import crop, draw_images
 from tstm.tensors.randomness import Randomness
 
 Layers = list[tuple[int, int, int]]

@@ -6,16 +6,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.augment.basic import crop, overlay
 from tstm.methods.settings import SodaSettings
-from tstm.rl.baseline import FilteredActor, batch_views
+from tstm.policy.acting import FilteredActor, PixelPolicy
+from tstm.policy.networks import build_trunk, prepare
+from tstm.rl.baseline import batch_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
-from tstm.rl.networks import build_trunk, prepare
 from tstm.rl.pairs import plain_views
-from tstm.rl.policy import PixelPolicy
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
-from tstm.tensors.augment import crop, overlay
 
 
 class CentreCrop(nn.Module):

@@ -5,15 +5,15 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from tstm.augment.basic import overlay
 from tstm.core.settings import Settings
 from tstm.methods.settings import SveaSettings
+from tstm.policy.trunk import Trunk
 from tstm.rl.baseline import share_of, shifted_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore
-from tstm.rl.trunk import Trunk
-from tstm.tensors.augment import overlay
 
 
 class Svea:

@@ -4,7 +4,7 @@ settings and one line here."""
 import importlib
 from typing import TYPE_CHECKING
 
-from tstm.core.errors import choose
+from tstm.core.names import choose
 from tstm.core.settings import Settings
 from tstm.methods import settings
 from tstm.rl.settings import PpoSettings

@@ -7,7 +7,7 @@ from importlib import resources
 from pathlib import PurePath
 from typing import Any
 
-from tstm.core.errors import canonical
+from tstm.core.names import canonical
 
 SWITCHES = {"no_seg": "segmentation", "no_inv": "inv_weight", "no_pc": "consistency_weight"}
 FULL_WEIGHTS = ([2.5, 1.25, 0.005], [1.25, 1.25, 0.005])

@@ -1,1 +1,1 @@
-"""What the methods share: cores, networks, augmentations, replay, the loop and evaluation."""
+"""What the methods share: the SAC and PPO cores, replay, the loop and scoring."""

@@ -1,13 +1,12 @@
 """What the methods without a segmenter share: their views of a batch, and a filtered actor."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
+from tstm.augment.basic import shift
+from tstm.policy.acting import Perception
 from tstm.rl.learner import Setup
 from tstm.rl.pairs import plain_views
-from tstm.rl.policy import Actor, Perception
 from tstm.rl.replay import Batch, Replay
-from tstm.tensors.augment import shift
-from tstm.tensors.randomness import Randomness
 
 
 def batch_views(perception: Perception, replay: Replay, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -30,17 +29,3 @@ def shifted_views(setup: Setup, replay: Replay, batch: Batch) -> tuple[Tensor, T
 def share_of(rows: int, share: float) -> int:
     """How many of a batch's rows make up `share` of it. Batch statistics need two."""
     return min(rows, max(2, round(share * rows)))
-
-
-class FilteredActor(Actor):
-    """An actor behind a module that maps views to views, in exploring and at test time."""
-
-    def __init__(self, front: nn.Module, actor: Actor) -> None:
-        super().__init__()
-        self.front, self.actor = front, actor
-
-    def forward(self, views: Tensor) -> Tensor:
-        return self.actor(self.front(views))
-
-    def explore(self, views: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
-        return self.actor.explore(self.front(views), random)

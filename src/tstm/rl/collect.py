@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tstm.augment.basic import to_channels_first
+from tstm.augment.settings import SwapSettings
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.types import Frames, Images, slide_window, start_window
 from tstm.envs.base import PixelEnv
+from tstm.policy.acting import Perception, PixelPolicy
 from tstm.rl.pairs import augment_frames
-from tstm.rl.policy import Perception, PixelPolicy
 from tstm.rl.replay import Layout, Rows
-from tstm.tensors.augment import to_channels_first
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.settings import SwapSettings
 
 SECOND_VIEW_FRAMES = 25
 """Consecutive frames whose second views share one background."""

@@ -8,15 +8,16 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor
 
+from tstm.augment.settings import SwapSettings
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
 from tstm.core.types import Clip, Images
+from tstm.policy.acting import Perception, PixelPolicy
+from tstm.policy.settings import NetworkSettings
 from tstm.rl.needs import Needs
-from tstm.rl.policy import Perception, PixelPolicy
 from tstm.rl.replay import Replay
-from tstm.rl.settings import NetworkSettings, SacSettings
+from tstm.rl.settings import SacSettings
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.settings import SwapSettings
 
 Metrics = dict[str, Tensor]
 """Detached scalars. They stay tensors until they are logged, so that a GPU never waits."""

@@ -18,8 +18,8 @@ from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.workers import Worker
-from tstm.rl.accelerate import accelerated_update
 from tstm.rl.collect import Collector
+from tstm.rl.gpu_modes import accelerated_update
 from tstm.rl.learner import Learner, Setup, as_metrics
 from tstm.rl.replay import Replay, Rows
 from tstm.rl.settings import EvaluationSettings, LoopSettings

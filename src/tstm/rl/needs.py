@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Needs:
-    """What a method asks of the workflow. No other code asks which method is running."""
+    """What a method asks of a run. No other code asks which method is running."""
 
     segmenter: bool = False
     """A trained student in front of the encoder."""

@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tstm.augment.basic import crop, overlay, shift_offsets
+from tstm.augment.settings import SwapSettings
+from tstm.augment.swap import swap
 from tstm.core.types import Images
+from tstm.policy.acting import CPU_WINDOWS, Perception
+from tstm.policy.views import Picture
 from tstm.rl.learner import Setup
-from tstm.rl.policy import CPU_WINDOWS, Perception
 from tstm.rl.replay import Batch, Replay
-from tstm.rl.views import Picture
-from tstm.tensors.augment import crop, overlay, shift_offsets
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.settings import SwapSettings
-from tstm.tensors.swap import swap
 
 
 def augment_frames(

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tstm.policy.acting import Actor, PixelPolicy
+from tstm.policy.networks import build_trunk, head, prepare, projection
+from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Metrics, Setup, Stateful
-from tstm.rl.networks import build_trunk, head, prepare, projection
 from tstm.rl.pairs import plain_views
-from tstm.rl.policy import Actor, PixelPolicy
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian, adam
 from tstm.rl.settings import PpoSettings
-from tstm.rl.trunk import Trunk
 from tstm.tensors.randomness import Randomness
 
 

@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.kernels.adam import Adam
+from tstm.policy.acting import Actor, PixelPolicy
+from tstm.policy.networks import Trunk, build_trunk, head, mlp, prepare, projection
+from tstm.policy.settings import NetworkSettings
 from tstm.rl.learner import Metrics, Setup, Stateful
-from tstm.rl.networks import Trunk, build_trunk, head, mlp, prepare, projection
-from tstm.rl.policy import Actor, PixelPolicy
 from tstm.rl.replay import Batch, Replay
-from tstm.rl.settings import NetworkSettings
-from tstm.tensors.native.adam import Adam
 from tstm.tensors.randomness import Randomness
 
 

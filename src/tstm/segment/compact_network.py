@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.kernels import compact
+from tstm.kernels.library import runs_natively
 from tstm.segment.network import SegmenterNetwork
-from tstm.segment.settings import NetworkSettings
-from tstm.tensors.native import compact
-from tstm.tensors.native.library import runs_natively
+from tstm.segment.settings import Architecture
 
 LSTM_WIDTH = 16
 
@@ -31,7 +31,7 @@ class CompactNetwork(SegmenterNetwork):
     can start from its teacher's weights.
     """
 
-    def __init__(self, settings: NetworkSettings, window: int, size: int) -> None:
+    def __init__(self, settings: Architecture, window: int, size: int) -> None:
         fine, middle, coarse = settings.channels
         super().__init__(settings, window, size, LSTM_WIDTH)
         self.stem = _layer(12, fine, kernel=1)

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from tstm.tensors.native.compact import LANES, lstm_windows
-from tstm.tensors.native.layers import dense_lstm, infers_natively, separable_lstm
-from tstm.tensors.native.library import runs_natively
+from tstm.kernels.compact import LANES, lstm_windows
+from tstm.kernels.layers import dense_lstm, infers_natively, separable_lstm
+from tstm.kernels.library import runs_natively
 
 TRAINS_NATIVELY = 32
 """The widest state whose gradients the kernels find faster than PyTorch."""

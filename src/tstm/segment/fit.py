@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tstm.augment.basic import overlay
+from tstm.augment.swap import swap
 from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
@@ -21,11 +23,9 @@ from tstm.segment.muon import Muon
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.settings import ModelSettings, SegmenterSettings
 from tstm.segment.windows import LabelledWindows, WindowSet
-from tstm.tensors.augment import overlay
 from tstm.tensors.checkpoint import load_checkpoint, load_optimiser, save_checkpoint
 from tstm.tensors.device import cpu_threads
 from tstm.tensors.randomness import Randomness
-from tstm.tensors.swap import swap
 
 PATIENCE = 5
 CPU_PASS = 4

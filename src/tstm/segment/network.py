@@ -3,16 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from tstm.augment.basic import to_channels_first
 from tstm.core.types import Frames, Masks, check_windows
 from tstm.segment.convlstm import ConvLstm
-from tstm.segment.settings import NetworkSettings
-from tstm.tensors.augment import to_channels_first
+from tstm.segment.settings import Architecture
 
 
 class SegmenterNetwork(nn.Module):
     """Causal: the mask of frame t depends on frames 1..t. Satisfies `core.types.Segmenter`."""
 
-    def __init__(self, settings: NetworkSettings, window: int, size: int, lstm_width: int) -> None:
+    def __init__(self, settings: Architecture, window: int, size: int, lstm_width: int) -> None:
         super().__init__()
         self.settings, self.window, self.size = settings, window, size
         layers = (ConvLstm(lstm_width, settings.lstm_gate) for _ in range(settings.lstm_layers))

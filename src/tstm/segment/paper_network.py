@@ -3,15 +3,15 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.kernels.layers import Finish, infers_natively, layer, rgb_layer
 from tstm.segment.network import SegmenterNetwork
-from tstm.segment.settings import NetworkSettings
-from tstm.tensors.native.layers import Finish, infers_natively, layer, rgb_layer
+from tstm.segment.settings import Architecture
 
 
 class PaperNetwork(SegmenterNetwork):
     """Three convolutions down to a quarter of the side, and two back up, with no skips."""
 
-    def __init__(self, settings: NetworkSettings, window: int, size: int) -> None:
+    def __init__(self, settings: Architecture, window: int, size: int) -> None:
         fine, middle, coarse = settings.channels
         super().__init__(settings, window, size, coarse)
         self.down1 = nn.Conv2d(3, fine, 3, padding=1)

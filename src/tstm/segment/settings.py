@@ -4,13 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from tstm.augment.settings import SwapSettings
 from tstm.core.settings import Settings
-from tstm.tensors.settings import SwapSettings
 
 Width = Annotated[int, Field(ge=1, le=2048)]
 
 
-class NetworkSettings(Settings):
+class Architecture(Settings):
     architecture: Literal["paper", "compact"] = "paper"
     """The paper's encoder and decoder, or a small U-shaped network."""
     channels: tuple[Width, Width, Width] = (16, 32, 32)
@@ -23,7 +23,7 @@ class NetworkSettings(Settings):
     """Residual blocks at the coarsest level of a compact network."""
 
 
-class ModelSettings(NetworkSettings):
+class ModelSettings(Architecture):
     """A network and how long it is trained."""
 
     epochs: int = Field(100, ge=1, le=100_000)

@@ -8,7 +8,7 @@ import torch
 from tstm.segment.compact_network import CompactNetwork
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.paper_network import PaperNetwork
-from tstm.segment.settings import NetworkSettings
+from tstm.segment.settings import Architecture
 from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
 from tstm.tensors.randomness import seeded_weights
 
@@ -16,7 +16,7 @@ ARCHITECTURES = {"paper": PaperNetwork, "compact": CompactNetwork}
 
 
 def build_segmenter(
-    settings: NetworkSettings, window: int, size: int, seed: int = 0
+    settings: Architecture, window: int, size: int, seed: int = 0
 ) -> SegmenterNetwork:
     with seeded_weights(seed):
         network = ARCHITECTURES[settings.architecture](settings, window, size)
@@ -26,7 +26,7 @@ def build_segmenter(
 def pack_segmenter(network: SegmenterNetwork) -> dict[str, Any]:
     """The weights, with all that is needed to rebuild the network."""
     return {
-        "network": network.settings.model_dump(include=set(NetworkSettings.model_fields)),
+        "network": network.settings.model_dump(include=set(Architecture.model_fields)),
         "window": network.window,
         "size": network.size,
         "weights": network.state_dict(),
@@ -35,7 +35,7 @@ def pack_segmenter(network: SegmenterNetwork) -> dict[str, Any]:
 
 def unpack_segmenter(state: dict[str, Any]) -> SegmenterNetwork:
     """The frozen network, on the CPU."""
-    network = build_segmenter(NetworkSettings(**state["network"]), state["window"], state["size"])
+    network = build_segmenter(Architecture(**state["network"]), state["window"], state["size"])
     network.load_state_dict(state["weights"])
     return network.eval().requires_grad_(False)
 

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tstm.augment.basic import to_channels_first
 from tstm.core.errors import UserError
 from tstm.core.types import Clip, Window
-from tstm.tensors.augment import to_channels_first
 
 
 class LabelledWindows(NamedTuple):

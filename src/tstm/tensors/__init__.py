@@ -1,1 +1,1 @@
-"""Torch helpers that the segmenter and RL share: devices, randomness, files, augmentations."""
+"""Torch helpers that the segmenter and RL share: devices, randomness and files."""

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from tstm.core.console import log
-from tstm.core.errors import UserError, choose
+from tstm.core.errors import UserError
+from tstm.core.names import choose
 from tstm.tensors.cuda import Fault, compute_once, cuda_fault, has_nvidia_driver
 
 WORKING_MEMORY = 6 << 30

@@ -1,0 +1,1 @@
+"""Reach: an arm on a table, with five test scenes."""

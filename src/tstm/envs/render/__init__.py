@@ -1,0 +1,1 @@
+"""Frames and true masks of MuJoCo models, with no display."""

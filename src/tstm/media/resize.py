@@ -1,0 +1,23 @@
+"""Scale pictures and masks by area."""
+
+import cv2
+import numpy as np
+
+from tstm.core.types import Frames, Masks
+
+
+def resize(picture: Frames, height: int, width: int) -> Frames:
+    """The whole picture, uncropped. A pixel is the mean of its area, so thin parts stay."""
+    turned = picture.swapaxes(0, 1)
+    if turned.flags.c_contiguous and not picture.flags.c_contiguous:  # spares a slow copy
+        return resize(turned, width, height).swapaxes(0, 1)
+    picture = np.ascontiguousarray(picture)
+    # In one step, OpenCV would not average the side that shrinks if the other one grows.
+    shrunk = min(width, picture.shape[1]), min(height, picture.shape[0])
+    for size in dict.fromkeys([shrunk, (width, height)]):
+        picture = np.asarray(cv2.resize(picture, size, interpolation=cv2.INTER_AREA))
+    return picture
+
+
+def resize_mask(mask: Masks, height: int, width: int) -> Masks:
+    return resize(np.ascontiguousarray(mask, np.uint8) * np.uint8(255), height, width) > 127

@@ -1,0 +1,1 @@
+"""What acts: perception, views, trunks and heads."""

@@ -1,0 +1,124 @@
+"""A policy: window of raw frames -> segmenter -> view -> actor. Nothing else acts at test time."""
+
+import copy
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from tstm.augment.basic import to_channels_first
+from tstm.core.types import Actions, Frames, check_windows
+from tstm.policy.settings import ViewSettings
+from tstm.policy.views import Glimpse, Picture
+from tstm.segment.network import SegmenterNetwork
+from tstm.segment.stream import SegmenterStream
+from tstm.tensors.randomness import Randomness
+
+CPU_WINDOWS = 4
+"""Windows segmented in one pass on a CPU: their activations then stay in cache."""
+
+
+class Perception(nn.Module):
+    """The fixed part of a policy, M in the paper: raw windows to the encoder's input."""
+
+    def __init__(
+        self, settings: ViewSettings, window: int, size: int, segmenter: SegmenterNetwork | None
+    ) -> None:
+        super().__init__()
+        self.settings, self.window, self.size, self.segmenter = settings, window, size, segmenter
+        self.stack = min(settings.stack or window, window)
+        self.masked = segmenter is not None
+        centred = settings.centred and self.masked
+        self.view = Glimpse(size, settings.glimpse) if centred else Picture(size, settings.shrink)
+        self.shape = (self.stack, *self.view.shape)
+
+    @torch.no_grad()
+    def forward(self, windows: Tensor) -> Tensor:
+        """Windows [B, k, 3, H, W] in 0..255 to views [B, *shape]."""
+        return self.view(windows[:, -self.stack :], self.masks(windows, self.stack))
+
+    @torch.no_grad()
+    def masks(self, windows: Tensor, newest: int) -> Tensor | None:
+        """The share of each pixel that is kept, [B, newest, H, W]; None without a segmenter."""
+        if self.segmenter is None:
+            return None
+        if torch.compiler.is_compiling() or not windows.is_cpu or len(windows) <= CPU_WINDOWS:
+            return self.threshold(self.segmenter(windows, newest))
+        parts = windows.split(CPU_WINDOWS)
+        return torch.cat([self.threshold(self.segmenter(part, newest)) for part in parts])
+
+    def threshold(self, logits: Tensor) -> Tensor:
+        if self.settings.softness == 0:
+            return (logits > 0).float()
+        return (0.5 + logits / (2 * self.settings.softness)).clamp(0, 1)
+
+
+class Actor(nn.Module):
+    """The learned part of a policy."""
+
+    def forward(self, views: Tensor) -> Tensor:
+        """The deterministic action [B, A] in [-1, 1]."""
+        raise NotImplementedError
+
+    def explore(self, views: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
+        """A sampled action for the environment, and the form of it that the replay keeps."""
+        raise NotImplementedError
+
+
+class PixelPolicy(nn.Module):
+    """Satisfies `core.types.Policy`."""
+
+    def __init__(self, perception: Perception, actor: Actor) -> None:
+        super().__init__()
+        self.perception, self.actor, self.window = perception, actor, perception.window
+        self._stream = SegmenterStream()
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.actor.parameters()).device
+
+    def forward(self, windows: Tensor) -> Tensor:
+        """Windows uint8 [B, k, H, W, 3] to actions, with nothing remembered: what is exported."""
+        return self.actor(self.perception(to_channels_first(windows)))
+
+    @torch.no_grad()
+    def act(self, windows: Frames) -> Actions:
+        """Windows uint8 [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1]."""
+        check_windows(windows, self.window, self.perception.size, "This policy")
+        return self.actor(self.look(windows)[0]).cpu().numpy()
+
+    @torch.no_grad()
+    def look(
+        self, windows: Frames, given_masks: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The views of `windows` and the masks behind them: the segmenter's, unless given."""
+        perception, masks = self.perception, given_masks
+        frames = to_channels_first(torch.from_numpy(windows.copy()).to(self.device))
+        if masks is None and perception.segmenter is not None:
+            logits = self._stream.logits(perception.segmenter, windows, frames, perception.stack)
+            masks = perception.threshold(logits)
+        return perception.view(frames[:, -perception.stack :], masks), masks
+
+    def cpu_copy(self) -> Self:
+        """A copy with nothing on a device. `cpu` alone would leave the kept features there."""
+        twin = copy.deepcopy(self)
+        twin.forget()
+        return twin.cpu()
+
+    def forget(self) -> None:
+        """Drop the features kept from earlier frames. They only save time."""
+        self._stream = SegmenterStream()
+
+
+class FilteredActor(Actor):
+    """An actor behind a module that maps views to views, in exploring and at test time."""
+
+    def __init__(self, front: nn.Module, actor: Actor) -> None:
+        super().__init__()
+        self.front, self.actor = front, actor
+
+    def forward(self, views: Tensor) -> Tensor:
+        return self.actor(self.front(views))
+
+    def explore(self, views: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
+        return self.actor.explore(self.front(views), random)

@@ -1,0 +1,1 @@
+"""One run: its stages, its policy file and its scores."""

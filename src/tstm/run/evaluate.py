@@ -1,0 +1,253 @@
+"""Stage 3: score a run's last policy in the task's scenes."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from pydantic import ValidationError
+
+from tstm.core import trust as trusting
+from tstm.core.console import log
+from tstm.core.errors import UserError
+from tstm.core.files import damaged
+from tstm.core.names import choose
+from tstm.core.resources import count_threads
+from tstm.core.runs import EVALUATION_FORMAT, RunFolder, versions
+from tstm.core.seeds import evaluation_seed
+from tstm.core.types import Policy, Segmenter
+from tstm.core.user_code import MissingModule
+from tstm.deploy.policy import ExportedPolicy, is_exported
+from tstm.envs.backgrounds import refuse_seen
+from tstm.envs.base import EnvSettings
+from tstm.envs.data import data_folder
+from tstm.envs.tasks import Task, find_task
+from tstm.rl.scoring import Player, score_scenes
+from tstm.run.identity import Protocol, own_protocol, seen_videos, source_of
+from tstm.run.policy_file import load_trained
+from tstm.run.scores import ScoreBook
+from tstm.tensors.device import keep_freed_memory, pick_device
+
+
+@dataclass(frozen=True)
+class _Subject:
+    """What is scored, and how its recipe says to score it."""
+
+    path: Path
+    method: str
+    protocol: Protocol
+    env: EnvSettings
+    bounds: tuple[list[float], list[float]]
+    """The lowest and the highest action."""
+    policy: Policy
+    segmenter: Segmenter | None
+    seen: list[str]
+    """The digests of the videos among its training backgrounds."""
+    large_networks: bool = False
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    scenes: Sequence[str] | None = None,
+    episodes: int | None = None,
+    seed: int | None = None,
+    data: str | Path | None = None,
+    task: str | Callable[[], gym.Env] | None = None,
+    true_masks: bool = False,
+    threads: int | None = None,
+    device: str = "auto",
+    trust: trusting.Trusted = (),
+) -> dict[str, Any]:
+    """Score a run or an exported file, by default in every scene that can run, with seed + 42.
+
+    `task` scores it in another environment with the same actions. `true_masks` is a diagnostic
+    that gives the policy the simulator's masks. `trust` names the modules that someone else's run
+    may import. A run keeps every score, with its conditions.
+    """
+    folder, workers = RunFolder(Path(run).expanduser()), count_threads(threads)
+    if episodes is not None and not 1 <= episodes <= 100_000:
+        raise UserError(f"--episodes must be from 1 to 100000, not {episodes}.")
+    if seed is not None and not 0 <= seed < 2**32:
+        raise UserError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
+    videos = data_folder(None if data is None else Path(data))
+    exported = is_exported(folder.path)
+    if exported and true_masks:
+        raise UserError("An exported policy cannot be given true masks. Name its run folder.")
+    trust = trusting.listed(trust) + ([task] if isinstance(task, str) and ":" in task else [])
+    subject = _from_file(folder.path) if exported else _from_run(folder, trust)
+    own = subject.protocol
+    found = _own_task(own.task, folder.path, trust) if task is None else find_task(task)
+    source = source_of(found, None if exported else subject.method)
+    seed = own.seed if seed is None else seed
+    protocol = Protocol(found.name, source, episodes or own.episodes, seed, true_masks)
+    same_code = own.source in (None, source)
+    if not same_code and found.name == own.task:
+        log.warning("The code behind this score differs from that which %s had.", folder.path)
+    is_own = protocol.with_source(own.source) == own and same_code
+    is_own = is_own and (own.source is not None or task is None)
+    book = ScoreBook(folder) if not exported and os.access(folder.path, os.W_OK) else None
+
+    result = _header(subject, found, protocol)
+    chosen = _runnable(found, scenes, videos, subject.env)
+    where = pick_device(device, subject.large_networks)
+    for scene in _score(subject, found, protocol, result, chosen, videos, workers, where, scenes):
+        if book:
+            book.add(result, scene)
+        if book and is_own:
+            book.offer(result, scene, found.scenes, training=False)
+    return result
+
+
+def evaluate_missing(
+    folder: RunFolder, task: Task, method: str, data: Path, workers: int, device: torch.device
+) -> dict[str, Any]:
+    """The run's scores with this data. Only the scenes that have none are played."""
+    subject, book = _from_run(folder, [method]), ScoreBook(folder)
+    protocol = subject.protocol.with_source(source_of(task, method))
+    scenes = _runnable(task, None, data, subject.env)
+    stored = {scene: book.find(scene, protocol.conditions(scene, data)) for scene in scenes}
+    missing = [scene for scene in scenes if stored[scene] is None]
+    result = folder.evaluation()
+    if missing or not result:
+        result = _header(subject, task, protocol)
+    result["scenes"] = {scene: score for scene, score in stored.items() if score}
+    for scene, score in result["scenes"].items():
+        if score != book.own().get(scene):
+            book.offer(result, scene, task.scenes, training=True)
+    for scene in _score(subject, task, protocol, result, missing, data, workers, device, None):
+        book.add(result, scene)
+        book.offer(result, scene, task.scenes, training=True)
+    scores = book.own() | result["scenes"]
+    return result | {"scenes": {scene: scores[scene] for scene in task.scenes if scene in scores}}
+
+
+def _from_run(folder: RunFolder, trust: trusting.Trusted) -> _Subject:
+    trained, record = load_trained(folder, trust), folder.record()
+    recipe, policy, facts = trained.recipe, trained.policy, trained.facts
+    return _Subject(
+        path=folder.path,
+        method=recipe.method,
+        protocol=own_protocol(trained.task, recipe, record.get("source")),
+        env=recipe.env,
+        bounds=(facts.action_low, facts.action_high),
+        policy=policy,
+        segmenter=policy.perception.segmenter,
+        seen=seen_videos(record),
+        large_networks=recipe.large_networks,
+    )
+
+
+def _from_file(path: Path) -> _Subject:
+    policy = ExportedPolicy(path)
+    about, segmenter = policy.about, policy if policy.has_masks else None
+    try:
+        env = EnvSettings(**about.env)
+    except ValidationError as error:
+        fix = "If a newer tstm wrote it, upgrade. Otherwise write it again with `tstm export`."
+        raise damaged(path, "its environment settings are not valid", fix) from error
+    seed, bounds = evaluation_seed(about.training_seed), (about.action_low, about.action_high)
+    protocol = Protocol(about.task, None, about.evaluation_episodes, seed)
+    seen = about.background_videos
+    return _Subject(path, about.method, protocol, env, bounds, policy, segmenter, seen)
+
+
+def _own_task(name: str, path: Path, trust: trusting.Trusted) -> Task:
+    """A lambda, a partial or a local function cannot be found again by its name."""
+    fix = "tstm.evaluate(run, task=make_env) in Python, or --task module:function."
+    try:
+        trusting.require(name, path, trust)
+    except UserError as error:
+        raise UserError(f"{error} Or say how to make the environment: {fix}") from None
+    try:
+        return find_task(name)
+    except UserError as error:
+        cause = f" {error}" if isinstance(error, MissingModule) or error.__cause__ else ""
+        raise UserError(
+            f"{path} was trained in the environment '{name}', which cannot be found by that "
+            f"name.{cause} Say how to make it: {fix}"
+        ) from error
+
+
+def _header(subject: _Subject, task: Task, protocol: Protocol) -> dict[str, Any]:
+    if protocol.true_masks and subject.segmenter is None:
+        raise UserError("This policy uses no masks, so --true-masks would change nothing.")
+    result: dict[str, Any] = {
+        "format": EVALUATION_FORMAT,
+        "task": task.name,
+        "method": subject.method,
+    }
+    result |= {"seed": protocol.seed, "episodes": protocol.episodes}
+    result |= {"true_masks": protocol.true_masks} | _reference(task, subject, protocol)
+    if not task.own and (subject.env.episode_steps or subject.env.action_repeat):
+        result["changed_episodes"] = True
+    return result | {"scenes": {}}
+
+
+def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSettings) -> list[str]:
+    """The named scenes, which must all be able to run; or else those of the task that can."""
+    named = [named] if isinstance(named, str) else named
+    scenes = [*dict.fromkeys(choose(scene, task.scenes, "scene") for scene in named or task.scenes)]
+    missing = {scene: why for scene in scenes if (why := task.missing(scene, data, env))}
+    for why in list(missing.values())[:1]:
+        if named:
+            raise UserError(why)
+        log.warning("Skipping %s. %s", " and ".join(missing), why)
+    return [scene for scene in scenes if scene not in missing]
+
+
+def _score(
+    subject: _Subject,
+    task: Task,
+    protocol: Protocol,
+    result: dict[str, Any],
+    scenes: list[str],
+    data: Path,
+    workers: int,
+    device: torch.device,
+    named: Sequence[str] | None,
+) -> Iterator[str]:
+    """Add each scene's score to `result`, and then give that scene's name."""
+    refuse_seen(subject.seen, scenes, data, subject.path)
+    keep_freed_memory()
+    conditions = {scene: protocol.conditions(scene, data) for scene in scenes}
+    player = Player(
+        task,
+        subject.env,
+        data,
+        protocol.seed,
+        subject.policy,
+        subject.segmenter,
+        protocol.true_masks,
+    ).on(device)
+    for scene, score in score_scenes(player, scenes, protocol.episodes, workers, skip=not named):
+        result["scenes"][scene] = score | {"conditions": conditions[scene], "versions": versions()}
+        yield scene
+
+
+def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, Any]:
+    """Check that the policy fits the task, and score its scripted controller, if it has one."""
+    blind = subject.env.model_copy(update={"size": 16, "cheap_render": True})
+    with closing(
+        task.make("train", subject.env if task.own else blind, training=not task.own)
+    ) as env:
+        if (actions := len(env.action_low)) != (own := len(subject.bounds[0])):
+            raise UserError(f"{task.name} takes {actions} action values; this policy gives {own}.")
+        if not np.allclose([env.action_low, env.action_high], subject.bounds):
+            log.warning(
+                "%s has other action bounds than the policy was trained with, so its actions are "
+                "rescaled to them. An exported file on a robot would not do that.",
+                task.name,
+            )
+        if not (controller := getattr(env, "straight_line_action", None)):
+            return {}
+        returns = []
+        for episode in range(1, protocol.episodes + 1):
+            env.reset(seed=protocol.seed, options={"episode": episode})
+            returns.append(sum(env.step(controller())[1] for _ in range(env.episode_steps)))
+    return {"straight_line": float(np.mean(returns))}

@@ -1,0 +1,101 @@
+"""What makes two runs the same run, and two scores the same score."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from tstm.core.errors import UserError
+from tstm.core.runs import RunFolder, differences
+from tstm.core.seeds import evaluation_seed
+from tstm.core.source import source_digest
+from tstm.core.types import Images
+from tstm.envs.backgrounds import background_videos
+from tstm.envs.scene_data import scene_files
+from tstm.envs.tasks import Task
+from tstm.methods.table import find_method
+from tstm.recipes.resolve import validate
+from tstm.recipes.tree import Recipe
+
+Source = dict[str, str]
+"""Digests of the user's code, under `environment` and `method`. What is built in has none."""
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How a policy is scored, in any scene."""
+
+    task: str
+    source: Source | None
+    """None for a run that did not record it."""
+    episodes: int
+    seed: int
+    true_masks: bool = False
+
+    def with_source(self, source: Source | None) -> "Protocol":
+        return replace(self, source=source)
+
+    def conditions(self, scene: str, data: Path | None) -> dict[str, Any]:
+        """All that a score belongs to, beside its policy and its scene."""
+        return vars(self) | {"data": scene_files(scene, data)}
+
+
+def own_protocol(task: str, recipe: Recipe, source: Source | None) -> Protocol:
+    return Protocol(task, source, recipe.evaluation.episodes, evaluation_seed(recipe.seed))
+
+
+def source_of(task: Task, method: str | None) -> Source:
+    source = {"environment": task.source} if task.source else {}
+    if method and ":" in method:
+        source["method"] = source_digest([method, find_method(method)])
+    return source
+
+
+def seen_videos(record: dict[str, Any]) -> list[str]:
+    """The digests of the videos that a run, or the segmenter that it took over, was trained on."""
+    if "background_videos" in record:
+        return record["background_videos"]
+    runs = record, record.get("segmenter_origin", {})  # the first release recorded only the place
+    places = ((run.get("backgrounds") or {}).get("path") for run in runs)
+    return sorted({digest for place in places for digest in background_videos(place).values()})
+
+
+def refuse_other_settings(run: RunFolder, task: Task, recipe: Recipe, images: Images) -> None:
+    """Where the replay and the backgrounds are kept changes no number, so that may differ."""
+    if not run.record_file.exists():
+        return
+    record = run.record()
+    names = {"task": record["task"], "method": record["settings"].get("method")}
+    if names["method"] != recipe.method:  # reading its settings would import it
+        raise other_run(run, differences(names, {"task": task.name, "method": recipe.method}))
+    stored: dict[str, Any] = names | validate(record["settings"]).stored()
+    wanted: dict[str, Any] = {"task": task.name} | recipe.stored()
+    wanted["replay"]["on_disk"] = stored["replay"]["on_disk"]
+    if recipe.backgrounds and stored["backgrounds"] not in (None, recipe.backgrounds):
+        fingerprint = record.get("backgrounds", {}).get("fingerprint")
+        if fingerprint == images.describe()["fingerprint"]:
+            wanted["backgrounds"] = stored["backgrounds"]
+    if changes := differences(stored, wanted):
+        raise other_run(run, changes)
+
+
+def refuse_other_code(run: RunFolder, source: Source, accept_edits: bool = False) -> None:
+    """An unfinished run may go on with edited code, if the user says so."""
+    stored = run.record().get("source", source) if run.record_file.exists() else source
+    finished = run.stage_summary("rl") is not None
+    edited = [part for part in stored | source if stored.get(part) != source.get(part)]
+    if not edited or (accept_edits and not finished):
+        return
+    go_on = " To go on with the edited code, pass --accept-edits to `tstm train`."
+    raise UserError(
+        f"{run.path} holds a run with other code: its {' and its '.join(edited)} had another "
+        f"source or other arguments. Restore that, or choose another --out."
+        f"{'' if finished or run.record().get('kind') == 'segmenter' else go_on}"
+    )
+
+
+def other_run(run: RunFolder, changes: list[str]) -> UserError:
+    more = f"; and {len(changes) - 4} more" if len(changes) > 4 else ""
+    return UserError(
+        f"{run.path} holds a run with other settings: {'; '.join(changes[:4])}{more}. "
+        "Use its settings to resume it, or choose another --out."
+    )

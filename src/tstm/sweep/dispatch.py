@@ -1,0 +1,117 @@
+"""Hand commands to free slots until each has finished or failed."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from distributed import Future, KilledWorker
+
+from tstm.core.console import log
+from tstm.core.errors import UserError
+from tstm.sweep.pools import Pool
+from tstm.sweep.task import Outcome, Place, run_command
+
+if TYPE_CHECKING:
+    from tstm.sweep.plan import Command
+
+TRIES = 3
+"""For a command that is ended from outside without having saved anything new. Within each try,
+Dask reruns it if its worker dies."""
+
+
+def dispatch(
+    commands: list["Command"],
+    pool: Pool,
+    place: Place,
+    scenes: Mapping[str, list[str]],
+    objection: Callable[[], str | None],
+    earlier: Mapping[str, str | None],
+) -> Iterator[tuple[str, str | None]]:
+    """Yield each command's name as it ends, with the cause if it failed.
+
+    `scenes` has each run's, and `earlier` what was yielded for the commands of another pool.
+    `objection` is asked before each start. If it names a cause, the waiting commands fail with it.
+
+    No more are submitted than there are slots. Dask would queue the rest at particular workers,
+    where one may wait for hours while another worker is idle.
+    """
+    waiting, running = list(commands), dict[Future, "Command"]()
+    done, tries, idle = dict(earlier), Counter[str](), False
+    saved: dict[str, int] = {}
+    while True:
+        for command in [c for c in waiting if c.after and done.get(c.after)]:
+            waiting.remove(command)
+            yield command.name, f"Its segmenter failed: {done[str(command.after)]}"
+        if not (waiting or running):
+            return
+        if pool.client.status != "running":
+            raise _lost()
+        pool.want(len(waiting) + len(running))
+        slots, resources = pool.slots()
+        if not slots and not idle:
+            log.info("Waiting for a worker.")
+        idle = not slots
+        ready = [command for command in waiting if command.after is None or command.after in done]
+        starting = ready[: max(slots - len(running), 0)]
+        if starting and (cause := objection()):
+            yield from ((command.name, cause) for command in waiting)
+            waiting, starting = [], []
+        for command in starting:
+            waiting.remove(command)
+            saved[command.name] = _last_saved(place.out / command.name)
+            tries[command.name] += 1
+            here = replace(place, threads=place.threads or pool.threads())
+            words = [*command.words, "--device", pool.device, "--threads", str(here.threads)]
+            task = run_command, here, command.name, words, scenes.get(command.name)
+            running[pool.client.submit(*task, pure=False, resources=resources or None)] = command
+            log.info("Started %s", command.name)
+        for future in _ended(list(running)):
+            command, outcome = running.pop(future), _outcome(future)
+            future.release()  # or Dask would run it again if the worker with its result died
+            if _last_saved(place.out / command.name) != saved[command.name]:
+                tries[command.name] = 0
+            if outcome.interrupted and tries[command.name] < TRIES:
+                log.warning("%s will be resumed. %s", command.name, outcome.failure)
+                waiting.insert(0, command)
+                continue
+            done[command.name] = outcome.failure
+            yield command.name, outcome.failure
+
+
+def _last_saved(run: Path) -> int:
+    """When the run last wrote a snapshot or finished a stage."""
+    try:
+        files = (*run.glob("*/snapshot.safetensors"), *run.glob("*/done.json"))
+        return max((file.stat().st_mtime_ns for file in files), default=0)
+    except OSError:
+        return 0
+
+
+def _ended(futures: list[Future]) -> list[Future]:
+    """Wait up to two seconds, after which the slots are counted anew."""
+    for _ in range(40):
+        if ended := [future for future in futures if future.done()]:
+            return ended
+        time.sleep(0.05)
+    return []
+
+
+def _outcome(future: Future) -> Outcome:
+    try:
+        return future.result()
+    except CancelledError:
+        raise _lost() from None
+    except KilledWorker:
+        return Outcome("Its worker died again and again.", interrupted=True)
+    except Exception as error:  # whatever went wrong on the worker is this command's failure alone
+        return Outcome(f"{type(error).__name__} on the worker: {error}")
+
+
+def _lost() -> UserError:
+    return UserError(
+        "The scheduler is gone, or cancelled the runs. Check it; the same command again resumes."
+    )

@@ -1,0 +1,1 @@
+"""Commands that train nothing: doctor, data check, mask and preview."""

@@ -1,0 +1,136 @@
+"""A picture of what the agent will see, with its labels, before any training."""
+
+from collections.abc import Callable, Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tstm.core.console import log
+from tstm.core.errors import UserError
+from tstm.core.seeds import derive_seed
+from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, Frames, Masks
+from tstm.envs.base import NO_MASKS, EnvSettings
+from tstm.envs.tasks import find_task
+from tstm.labels.simulator import random_behaviour, record_clips
+from tstm.labels.table import with_labels
+from tstm.media.folders import IMAGE_SUFFIXES
+from tstm.media.images import read_image, write_image
+from tstm.recipes.label_default import resolve_for
+from tstm.report.pictures import captioned
+
+_COLUMNS = 5
+_MOST_EPISODES, _MOST_STEPS = 12, 30
+_HEADING = 30
+_TITLE = "What the agent will see"
+
+
+def preview(
+    task: str | Callable[[], gym.Env],
+    out: str | Path = "preview.png",
+    *,
+    recipe: str | Path = "quick",
+    seed: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Save training frames under random actions, with the masks that the segmenter will learn.
+
+    Without `overwrite`, only an earlier preview is replaced.
+    """
+    path, found = Path(out).expanduser(), find_task(task)
+    if path.suffix.lower() not in IMAGE_SUFFIXES or path.is_dir():
+        raise UserError(f"Cannot write a picture to {path}. Give --out a name that ends in .png.")
+    if path.exists() and not overwrite and not _is_preview(path):
+        raise UserError(
+            f"{path} exists and is no preview. Choose another --out, or pass --overwrite."
+        )
+    chosen = resolve_for(found, recipe, {**(settings or {}), **({"seed": seed} if seed else {})})
+    labels = chosen.labels
+    with closing(found.make("train", chosen.env, training=True)) as env:
+        if labels.source == "simulator" and not env.has_masks and chosen.needs.segmenter:
+            raise UserError(NO_MASKS)
+        from_frames = labels.source != "simulator" and labels.folder is None
+        clips = record_clips(
+            env,
+            random_behaviour(len(env.action_low), labels.hold, derive_seed(chosen.seed, "preview")),
+            derive_seed(chosen.seed, "preview", "episodes"),
+            episodes=min(labels.episodes, _MOST_EPISODES if from_frames else 2),
+            steps=min(labels.episode_steps or _MOST_STEPS, _MOST_STEPS),
+            window=1,
+            with_masks=labels.source == "simulator" and env.has_masks,
+        )
+    frames, masks = _joined(with_labels(clips, labels))
+    bands = _bands(frames, masks, labels.source)
+    if found.own:
+        bands += _alternatives(frames[0], chosen.env)
+    write_image(path, np.vstack(bands))
+    coverage = None if masks is None else float(masks.mean())
+    if coverage is not None and not NEARLY_EMPTY <= coverage <= NEARLY_FULL:
+        state = "empty" if coverage < NEARLY_EMPTY else "full"
+        log.warning('The masks are nearly %s. Check info["mask"], or try other --labels.', state)
+    return {
+        "out": str(path),
+        "task": found.name,
+        "size": env.size,
+        "action_low": env.action_low.tolist(),
+        "action_high": env.action_high.tolist(),
+        "action_repeat": env.action_repeat,
+        "episode_steps": env.episode_steps,
+        "labels": labels.source,
+        "coverage": coverage,
+    }
+
+
+def _is_preview(path: Path) -> bool:
+    """Every preview starts with the same words, in any format."""
+    with suppress(UserError):
+        title = _heading(_TITLE, 160).astype(int)
+        corner = read_image(path)[:_HEADING, :160]
+        return corner.shape == title.shape and np.abs(corner - title).mean() < 8
+    return False
+
+
+def _joined(clips: list[Clip]) -> tuple[Frames, Masks | None]:
+    masks = [clip.masks for clip in clips if clip.masks is not None]
+    return np.concatenate([c.frames for c in clips]), np.concatenate(masks) if masks else None
+
+
+def _bands(frames: Frames, masks: Masks | None, source: str) -> list[Frames]:
+    shown = np.linspace(0, len(frames) - 1, _COLUMNS).astype(int)
+    rows = {"frame": frames[shown]}
+    if masks is not None:
+        kept = masks[shown, ..., None]
+        rows |= {"mask": np.full_like(frames[shown], 255) * kept, "kept": frames[shown] * kept}
+    bands = [
+        captioned({f"{name} {i + 1}": picture for i, picture in enumerate(row)})
+        for name, row in rows.items()
+    ]
+    title = _TITLE + ("" if masks is None else f", with masks from {source}")
+    return [_heading(title, bands[0].shape[1]), *bands]
+
+
+def _alternatives(frame: Frames, env: EnvSettings) -> list[Frames]:
+    """One frame under each declaration, named by the flag that gives it."""
+    flip = "--env.flip false" if env.flip else "--env.flip"
+    order = f"--env.channel-order {'rgb' if env.channel_order == 'bgr' else 'bgr'}"
+    panels = {"as now": frame, flip: frame[::-1], order: frame[..., ::-1]}
+    band = captioned(panels | {"both": frame[::-1, :, ::-1]})
+    width = (band.shape[1] + 2) * _COLUMNS // 4 - 2
+    band = np.pad(band, ((0, 0), (0, width - band.shape[1]), (0, 0)), constant_values=255)
+    return [
+        _heading(
+            "Upright, and in its true colours? If not, add the flag of the one that is.", width
+        ),
+        band,
+    ]
+
+
+def _heading(text: str, width: int) -> Frames:
+    strip = Image.new("RGB", (width, _HEADING), "white")
+    font = ImageFont.load_default(16)
+    ImageDraw.Draw(strip).text((4, _HEADING - 6), text, fill="black", anchor="ls", font=font)
+    return np.array(strip)

@@ -1,1 +1,0 @@
-"""Recipes and stages: the layer that puts the parts together."""
