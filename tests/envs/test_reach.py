@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from tstm.core.types import mask_iou
-from tstm.envs.tasks import make_env
+from tstm.envs.tasks import find_task, make_env
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +14,7 @@ def test_the_straight_line_controller_scores_about_32(cheap):
     returns = []
     for episode in range(1, 13):
         cheap.reset(seed=0, options={"episode": episode})
-        steps = [cheap.step(cheap.straight_line_action()) for _ in range(50)]
+        steps = [cheap.step(find_task("reach").controller(cheap)) for _ in range(50)]
         assert [step[2:4] for step in steps] == [(False, False)] * 49 + [(False, True)]
         assert (steps[0][4], steps[-1][4]) == ({"is_success": False}, {"is_success": True})
         returns.append(sum(step[1] for step in steps))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from pydantic import ValidationError
 
 from tstm.core.errors import UserError
 from tstm.core.names import canonical, choose
+from tstm.core.types import Actions
 from tstm.core.workers import is_portable
 from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, SceneUnavailable
 from tstm.envs.dmc.colours import COLOUR_SCENES
@@ -56,6 +58,8 @@ class Task:
     scenes: tuple[str, ...]
     build: Callable[[str, EnvSettings, Path | None, bool], PixelEnv]
     """From the scene, the settings, the data folder, and whether it is for training."""
+    controller: Callable[[PixelEnv], Actions] | None = None
+    """A script that reads the true state of one of its environments: the practical ceiling."""
 
     @property
     def own(self) -> bool:
@@ -119,7 +123,7 @@ def _reach() -> Task:
 
         return ReachEnv(scene, settings)
 
-    return Task("reach", tuple(TINTS), build)
+    return Task("reach", tuple(TINTS), build, methodcaller("straight_line_action"))
 
 
 def _dmc(domain: str, task: str) -> Task:
