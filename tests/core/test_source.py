@@ -1,9 +1,11 @@
 """Which edits make other code, and which do not."""
 
 import argparse
+import importlib
 import sys
 from functools import partial
 
+import gymnasium as gym
 import pytest
 import toy
 
@@ -45,7 +47,7 @@ if __name__ == "__main__":
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tstm.core.source._read", {})
+    monkeypatch.setattr("tstm.core.source_files._read", {})
     (tmp_path / "parts").mkdir()
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
@@ -89,7 +91,13 @@ def test_a_worker_is_not_given_code_that_was_edited_meanwhile(project):
 
 def script(text, **values):
     """The source of the task `make`, as a script or a notebook defines it."""
-    scope = {"__name__": "__main__", "toy": toy, "partial": partial, **values}
+    scope = {
+        "__name__": "__main__",
+        "toy": toy,
+        "partial": partial,
+        "Space": argparse.Namespace,
+        **values,
+    }
     exec(text, scope)
     return find_task(scope["make"]).source
 
@@ -104,6 +112,8 @@ def script(text, **values):
         "make = partial(toy.Toy, background={!r})",
         "options = dict(background={!r})\nmake = lambda: toy.Toy(**options)",
         "class Mine(toy.Toy):\n    kind = {!r}\nmake = lambda: Mine()",
+        "ns = Space(a={{'b': {!r}}})\nmake = lambda: (ns, toy.Toy())[1]",
+        "env = toy.Toy({!r})\nmake = lambda: env",
         "def kind():\n    return {!r}\ndef make():\n    return toy.Toy(kind())",
     ],
 )
@@ -119,3 +129,51 @@ def test_values_that_a_factory_does_not_use_do_not_count():
         return script(text, table={"mode": None, "seed": seed}, **values)
 
     assert source("plain", 0) == source("plain", 1) != source("stripes", 0)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "import os\nmake = lambda: toy.Toy(os.environ.get('KIND', 'plain'))",
+        "make = lambda: toy.Toy(table.get('kind', 'plain'))",
+        "def make():\n    log.append(1)\n    return toy.Toy()",
+        "def make():\n    global count\n    count += 1\n    return toy.Toy()",
+    ],
+)
+def test_what_changes_from_run_to_run_does_not_count(monkeypatch, text):
+    first = script(text, table={"seed": 0}, log=[], count=0)
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    assert script(text, table={"seed": 1}, log=[1], count=1) == first
+
+
+@pytest.fixture
+def importable(project, monkeypatch):
+    monkeypatch.syspath_prepend(project)
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    monkeypatch.setattr("gymnasium.envs.registration.registry", registry := dict(gym.registry))
+    monkeypatch.setattr(gym, "registry", registry)
+
+    def unload():
+        for name in ("mine", "parts", "parts.physics", "parts.units"):
+            sys.modules.pop(name, None)
+
+    yield unload
+    unload()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def make():\n    import mine\n    return gym.make('Arm-v0')",
+        "make = lambda: gym.make('mine:Arm-v0')",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_the_digest_is_of_the_code_that_this_process_runs(project, importable, text):
+    first = script(text, gym=gym)
+    importlib.import_module("mine")
+    assert script(text, gym=gym) == first
+    (project / "parts/units.py").write_text("G = 1.6")
+    assert script(text, gym=gym) == first and not is_portable("anything")
+    importable()
+    assert script(text, gym=gym) != first

@@ -125,6 +125,7 @@ def failing(error):
         (spoilt(reset=lambda env, **_: np.zeros((32, 32, 3))), r"ndarray.*\(observation, info\)"),
         (spoilt(__init__=lambda env: None), "has no observation_space|observation_space"),
         (spoilt(backdrop=lambda env: np.full((32, 32, 3), toy.COLOUR)), "one flat colour"),
+        (spoilt(look=lambda env: (toy.Toy.look(env)[0] // 50, {})), "flat colour, or nearly"),
         (failing(BrokenPipeError(32, "Broken pipe")), r"test_trial.py:\d+: BrokenPipeError"),
         (failing(ConnectionResetError("gone")), "step of .* ConnectionResetError: gone. Mend"),
         (failing(SystemExit(0)), r"called exit\(0\)"),

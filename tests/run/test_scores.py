@@ -252,3 +252,12 @@ def test_the_size_of_the_rewards_changes_nothing_but_the_digits(tmp_path, capsys
     mean = runs[0].scores["scenes"]["train"]["mean"]
     summary = tstm.write_report(runs[0], tmp_path / "report").summary
     assert float(summary.split()[-1]) == pytest.approx(mean, rel=0.01) and mean
+
+
+def test_the_first_releases_one_episode_three_times_over_is_scored_again(tmp_path):
+    run = train(tmp_path, settings={"evaluation.episodes": 3})
+    right, wrong = own(run), {"train": {"mean": 8.0, "returns": [8.0] * 3, "notes": []}}
+    shutil.rmtree(tmp_path / "scores")
+    (tmp_path / "evaluation.json").write_text(json.dumps(run.scores | {"scenes": wrong}))
+    assert train(tmp_path, settings={"evaluation.episodes": 3}).scores["scenes"] == right
+    assert own(run) == right and wrong in kept(run)

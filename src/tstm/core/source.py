@@ -6,6 +6,8 @@ read from memory with the values that it uses, since its file also holds the see
 
 import dis
 import hashlib
+import importlib
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -22,8 +24,8 @@ from tstm.core.source_files import ALL, MODEL_SUFFIXES, is_file, reached, split_
 from tstm.core.user_code import is_own, locate
 
 _PLAIN = int | float | complex | bytes | range | np.generic | Enum | None
-_read: dict[Path, str] = {}
-"""Each file that a digest has covered, as it was then."""
+_DATA = _PLAIN | str | Path | tuple | list | dict | np.ndarray
+_RECORDING = ("append", "extend", "add", "update", "write", "put", "clear")
 
 
 def source_digest(thing: object, inside: Callable[[object], list | None] = lambda _: None) -> str:
@@ -41,11 +43,6 @@ def source_digest(thing: object, inside: Callable[[object], list | None] = lambd
         digest.update(f"{text}\0".encode(errors="replace"))
         waiting += parts + (known or [])
     return digest.hexdigest()[:12]
-
-
-def edited_since_read() -> bool:
-    """Whether a new process would import other code than this one holds."""
-    return any(path.is_file() and file_digest(path) != was for path, was in _read.items())
 
 
 def _opened(value: Any) -> tuple[object, list[Any]]:
@@ -85,7 +82,7 @@ def _opened(value: Any) -> tuple[object, list[Any]]:
             return _definition(value)
     state = getattr(value, "__dict__", {})
     if not _is_own(type(value).__module__):  # a library's object may lead anywhere
-        state = {k: v for k, v in state.items() if isinstance(v, str | tuple | list | _PLAIN)}
+        state = {k: v for k, v in state.items() if isinstance(v, _DATA)}
     return "", [type(value), state, getattr(value, "__wrapped__", None)]
 
 
@@ -107,22 +104,33 @@ def _used(function: FunctionType, code: CodeType) -> Iterator[object]:
         with suppress(ValueError):  # not set yet
             scope[name] = cell.cell_contents
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for step in steps:  # a counter is no setting
+        if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
+            scope.pop(step.argval, None)
     for i, step in enumerate(steps):
         if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME") and step.argval in scope:
             yield _followed(scope[step.argval], steps[i + 1 :])
+        elif step.opname == "IMPORT_NAME":
+            with suppress(Exception):  # now, so that what it registers counts from the first time
+                yield importlib.import_module(step.argval)
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _used(function, inner)
 
 
 def _followed(value: Any, steps: list[dis.Instruction]) -> object:
-    """What the next steps take out of a value, as `.name` or `["key"]`."""
-    with suppress(AttributeError, LookupError):
-        if steps[0].opname in ("LOAD_ATTR", "LOAD_METHOD"):
-            return _followed(getattr(value, steps[0].argval), steps[1:])
-        indexes = [step.opname for step in steps[:2]] == ["LOAD_CONST", "BINARY_SUBSCR"]
-        if indexes and isinstance(value, Mapping) and steps[0].argval in value:
-            return _followed(value[steps[0].argval], steps[2:])
+    """What the next steps take out of a value, as `.name`, `["key"]` or `.get("key")`."""
+    names, given = ([getattr(s, part) for s in steps[:2]] for part in ("opname", "argval"))
+    is_attribute = names[0] in ("LOAD_ATTR", "LOAD_METHOD")
+    if value is os.environ or (is_attribute and given[0] in _RECORDING):
+        return None
+    if isinstance(value, Mapping):
+        if names == ["LOAD_CONST", "BINARY_SUBSCR"]:
+            return _followed(value.get(given[0]), steps[2:])
+        if is_attribute and given[0] == "get" and names[1] == "LOAD_CONST":
+            return value.get(given[1])
+    if is_attribute and hasattr(value, given[0]):
+        return _followed(getattr(value, given[0]), steps[1:])
     return value
 
 
@@ -132,5 +140,4 @@ def _is_own(module: str) -> bool:
 
 def _in_files(module: str, name: str) -> list[str]:
     found = reached(module, name)
-    _read.update({path: file_digest(path) for path, _ in found if path.is_file()})
     return sorted({"\n".join(statements) for statements in found.values()} - {""})

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -13,6 +14,8 @@ from tstm.core.user_code import is_own, locate
 MODEL_SUFFIXES = (".xml", ".urdf", ".yaml", ".yml")
 """Files that count as source, if the code names them."""
 ALL = "*"
+_read: dict[Path, tuple[object, bytes]] = {}
+"""Each file as it was first read, with what marks that loading of its module."""
 
 
 def reached(module: str, name: str) -> dict[tuple[Path, str], list[str]]:
@@ -30,7 +33,7 @@ def reached(module: str, name: str) -> dict[tuple[Path, str], list[str]]:
         if path is None or (path, name) in found or not (is_own(path) or top == package):
             continue
         waiting.append((parent, ""))
-        if (body := _parsed(path.read_bytes()) if path.is_file() else ()) is None:
+        if (body := _parsed(_as_loaded(module, path)) if path.is_file() else ()) is None:
             found[path, name] = [file_digest(path)]  # compiled, or being edited
             continue
         kept, words = _needed(body, name)
@@ -42,6 +45,19 @@ def reached(module: str, name: str) -> dict[tuple[Path, str], list[str]]:
             if used or isinstance(statement, ast.Import | ast.ImportFrom):
                 waiting += [(m, n if used else "") for m, n in _imports(statement, home)]
     return found
+
+
+def edited_since_read() -> bool:
+    """Whether a new process would import other code than this one holds."""
+    return any(path.is_file() and path.read_bytes() != was for path, (_, was) in _read.items())
+
+
+def _as_loaded(module: str, path: Path) -> bytes:
+    """An edit counts in this process only once the module is loaded again."""
+    loading = getattr(sys.modules.get(module), "__spec__", None)
+    if loading is None or path not in _read or _read[path][0] is not loading:
+        _read[path] = loading, path.read_bytes()
+    return _read[path][1]
 
 
 def is_file(path: Path) -> bool:

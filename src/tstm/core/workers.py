@@ -21,7 +21,7 @@ import cloudpickle
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.resources import note_workers
-from tstm.core.source import edited_since_read
+from tstm.core.source_files import edited_since_read
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "LP_NUM_THREADS": "0"}
 WORKER_MEMORY = 600e6

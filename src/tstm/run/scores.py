@@ -35,7 +35,11 @@ class ScoreBook:
     def find(self, scene: str, conditions: dict[str, Any]) -> Score | None:
         """A stored score that serves for these conditions, the run's own but for the data."""
         own = self.own().get(scene)
-        if own and _compare(scene, conditions["data"], own) in ("the same", "less"):
+        if (
+            own
+            and not _repeats(own)
+            and _compare(scene, conditions["data"], own) in ("the same", "less")
+        ):
             return own
         found = (result["scenes"].get(scene) for result in self.run.all_scores())
         return next((s for s in found if s and s.get("conditions") == conditions), None)
@@ -59,13 +63,13 @@ class ScoreBook:
             scenes, files = stored.get("scenes", {}), score["conditions"]["data"]
             if scene in scenes:
                 relation = _compare(scene, files, scenes[scene])
-                if relation == "the same":
-                    return
-                if relation != "more" and not (training and relation == "the published"):
-                    log.info(
-                        "%s keeps its score in %s, which came from other data. This one is in %s.",
-                        *(self.run.evaluation_file, scene, self.run.scores_folder),
-                    )
+                better = relation == "more" or (training and relation == "the published")
+                if not (better or (relation == "the same" and _repeats(scenes[scene]))):
+                    if score["returns"] != scenes[scene].get("returns"):
+                        log.info(
+                            "%s keeps its earlier score in %s. This one is in %s.",
+                            *(self.run.evaluation_file, scene, self.run.scores_folder),
+                        )
                     return
                 self.add(stored, scene)
             scenes[scene] = score
@@ -80,6 +84,12 @@ class ScoreBook:
         for path in paths:
             place.mkdir(parents=True, exist_ok=True)
             path.rename(place / path.name)
+
+
+def _repeats(score: Score) -> bool:
+    """The first release played one episode three times over where the seed was ignored."""
+    returns = score.get("returns", [])
+    return "conditions" not in score and len(returns) > 1 and len(set(returns[:3])) == 1
 
 
 def _compare(

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -60,12 +61,13 @@ def digest(name: str, maker: Maker) -> str | None:
         return source_digest(maker if is_anonymous(maker) else [name, maker], _inside)
     if ":" not in name and str(maker.entry_point).startswith("gymnasium."):
         return None
-    return source_digest(name, _inside)
+    return source_digest([name, maker], _inside)
 
 
 def _inside(value: object) -> list[object] | None:
-    """What says which environment an id or an instance is. An instance's own state does not."""
-    if isinstance(value, str) and (spec := gym.registry.get(value.rpartition(":")[2])):
+    """What says which environment an id or an instance is. Of an instance's attributes, only
+    those named like its arguments do."""
+    if isinstance(value, str) and (spec := gym.registry.get(value)):
         return [spec]
     if isinstance(value, EnvSpec):
         wrappers = [(layer.entry_point, layer.kwargs) for layer in value.additional_wrappers]
@@ -73,7 +75,8 @@ def _inside(value: object) -> list[object] | None:
     if isinstance(value, gym.Wrapper):
         return [type(value), value.env]
     if isinstance(value, gym.Env):
-        return [type(value), value.spec]
+        arguments = inspect.signature(type(value)).parameters
+        return [type(value), value.spec, {name: vars(value).get(name) for name in arguments}]
     return [repr(value)] if isinstance(value, gym.Space) else None
 
 

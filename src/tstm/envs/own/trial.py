@@ -120,10 +120,11 @@ class _Trial:
         try:
             env = self._adapted(self.first)
             self._episode, again, *others = (_play(env, number) for number in (1, 1, 2, 3))
-            if all(np.ptp(frame, axis=(0, 1)).max() == 0 for frame, *_ in again + others[0]):
+            frames = np.stack([frame for frame, *_ in again + others[0]])
+            if np.ptp(frames) < _NOISE or not np.ptp(frames, axis=(1, 2)).any():
                 raise UserError(
-                    f"Every frame of {self.first.name} is one flat colour. Check its camera and "
-                    "its renderer, and the bounds of its observation space."
+                    f"Every frame of {self.first.name} is one flat colour, or nearly. Check its "
+                    "camera, and that its pixels fill the range of its observation space."
                 )
         except BaseException:
             self.close()
