@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from operator import methodcaller
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from tstm.core.types import Actions
 from tstm.core.workers import is_portable
 from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, SceneUnavailable
 from tstm.envs.dmc.colours import COLOUR_SCENES
+from tstm.envs.forked import where_it_draws
 from tstm.envs.own import gym_ids
 from tstm.envs.own.task import OwnTask
 from tstm.envs.own.trial import Conduct
@@ -98,7 +100,7 @@ class Task:
                 )
         if not training:
             settings = settings.model_copy(update={"cheap_render": False})
-        return self.build(scene, settings, data, training)
+        return where_it_draws(partial(self.build, scene, settings, data, training))
 
     def missing(
         self, scene: str, data: Path | None, settings: EnvSettings = _DEFAULTS
