@@ -48,6 +48,7 @@ if __name__ == "__main__":
 def project(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("tstm.core.source_files._read", {})
+    monkeypatch.setattr("tstm.core.source_files._set_outside", {})
     (tmp_path / "parts").mkdir()
     for name, text in FILES.items():
         (tmp_path / name).write_text(text)
@@ -136,14 +137,15 @@ def test_values_that_a_factory_does_not_use_do_not_count():
     [
         "import os\nmake = lambda: toy.Toy(os.environ.get('KIND', 'plain'))",
         "make = lambda: toy.Toy(table.get('kind', 'plain'))",
+        "make = lambda: toy.Toy().action_space.seed(seed + table['seed'])",
         "def make():\n    log.append(1)\n    return toy.Toy()",
         "def make():\n    global count\n    count += 1\n    return toy.Toy()",
     ],
 )
 def test_what_changes_from_run_to_run_does_not_count(monkeypatch, text):
-    first = script(text, table={"seed": 0}, log=[], count=0)
+    first = script(text, table={"seed": 0}, log=[], count=0, seed=0)
     monkeypatch.setenv("SLURM_JOB_ID", "7")
-    assert script(text, table={"seed": 1}, log=[1], count=1) == first
+    assert script(text, table={"seed": 1}, log=[1], count=1, seed=1) == first
 
 
 @pytest.fixture
@@ -177,3 +179,29 @@ def test_the_digest_is_of_the_code_that_this_process_runs(project, importable, t
     assert script(text, gym=gym) == first and not is_portable("anything")
     importable()
     assert script(text, gym=gym) != first
+
+
+@pytest.mark.parametrize(
+    ("change", "counts"),
+    [
+        ("knobs.GAIN = 2", True),
+        ("knobs.Knob.friction = 0.2", True),
+        ("knobs.TABLE['mass'] = 3", True),
+        ("knobs.GAIN = 1", False),
+        ("knobs.Knob().turn()", False),
+    ],
+)
+def test_a_constant_that_a_script_sets_counts_and_keeps_workers_away(
+    project, importable, change, counts
+):
+    (project / "knobs.py").write_text(
+        "GAIN = 1\nTABLE = {'mass': 1}\nSTATE = {'turns': 0}\nCALLS = 0\n"
+        "class Knob:\n    friction = 0.1\n    made = 0\n"
+        "    def turn(self):\n        global CALLS\n        CALLS += GAIN * TABLE['mass']\n"
+        "        STATE['turns'] += 1\n        Knob.made += 1\n"
+    )
+    knobs, before = importlib.import_module("knobs"), source_digest("knobs:Knob")
+    exec(change, {"knobs": knobs})
+    after = source_digest("knobs:Knob")
+    del sys.modules["knobs"]
+    assert (after != before) == (not is_portable("anything")) == counts

@@ -71,7 +71,7 @@ def _opened(value: Any) -> tuple[object, list[Any]]:
         case CodeType():
             return (value.co_code, value.co_names), list(value.co_consts)
         case partial():
-            return "partial", [value.func, value.args, value.keywords]
+            return "partial", [value.func, value.args, value.keywords | {"seed": None}]
         case MethodType() | BuiltinMethodType():
             return value.__name__, [value.__self__]
         case staticmethod() | classmethod():
@@ -104,6 +104,7 @@ def _used(function: FunctionType, code: CodeType) -> Iterator[object]:
         with suppress(ValueError):  # not set yet
             scope[name] = cell.cell_contents
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    scope.pop("seed", None)  # runs that differ in it are meant to share a row
     for step in steps:  # a counter is no setting
         if step.opname in ("STORE_GLOBAL", "STORE_DEREF"):
             scope.pop(step.argval, None)
@@ -122,7 +123,7 @@ def _followed(value: Any, steps: list[dis.Instruction]) -> object:
     """What the next steps take out of a value, as `.name`, `["key"]` or `.get("key")`."""
     names, given = ([getattr(s, part) for s in steps[:2]] for part in ("opname", "argval"))
     is_attribute = names[0] in ("LOAD_ATTR", "LOAD_METHOD")
-    if value is os.environ or (is_attribute and given[0] in _RECORDING):
+    if value is os.environ or given[0] == "seed" or (is_attribute and given[0] in _RECORDING):
         return None
     if isinstance(value, Mapping):
         if names == ["LOAD_CONST", "BINARY_SUBSCR"]:

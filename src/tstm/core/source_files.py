@@ -3,7 +3,7 @@
 import ast
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +16,7 @@ MODEL_SUFFIXES = (".xml", ".urdf", ".yaml", ".yml")
 ALL = "*"
 _read: dict[Path, tuple[object, bytes]] = {}
 """Each file as it was first read, with what marks that loading of its module."""
+_set_outside: dict[tuple[Path, str], list[str]] = {}
 
 
 def reached(module: str, name: str) -> dict[tuple[Path, str], list[str]]:
@@ -39,6 +40,8 @@ def reached(module: str, name: str) -> dict[tuple[Path, str], list[str]]:
         kept, words = _needed(body, name)
         models = (path.parent / word for word in sorted(words) if word.endswith(MODEL_SUFFIXES))
         found[path, name] = [*map(ast.unparse, kept), *map(file_digest, filter(is_file, models))]
+        _set_outside[path, name] = list(_overridden(sys.modules.get(module), kept, body))
+        found[path, name] += _set_outside[path, name]
         home = module if path.stem == "__init__" else parent
         for statement in body:  # an import that is not needed still runs its module
             used = statement in kept
@@ -49,7 +52,48 @@ def reached(module: str, name: str) -> dict[tuple[Path, str], list[str]]:
 
 def edited_since_read() -> bool:
     """Whether a new process would import other code than this one holds."""
-    return any(path.is_file() and path.read_bytes() != was for path, (_, was) in _read.items())
+    edited = (path.is_file() and path.read_bytes() != was for path, (_, was) in _read.items())
+    return any(_set_outside.values()) or any(edited)
+
+
+def _overridden(
+    owner: object, statements: Iterable[ast.stmt], body: tuple[ast.stmt, ...]
+) -> Iterator[str]:
+    """Constants of a loaded module or class that hold another value now, as in a script's
+    `my_env.GRAVITY = 2`. What the module changes itself is state, and is left out."""
+    for statement in statements if owner is not None else ():
+        if not isinstance(name := _defines(statement), str) or not hasattr(owner, name):
+            continue
+        now = getattr(owner, name)
+        if isinstance(statement, ast.ClassDef):
+            yield from _overridden(now, statement.body, body)
+        elif isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value:
+            with suppress(ValueError, TypeError):  # no constant
+                written = ast.literal_eval(statement.value)
+                if (
+                    " at 0x" not in repr(now)
+                    and written not in ([], {}, now)
+                    and name not in _changed(body)
+                ):
+                    yield f"{name} = {now!r}"
+
+
+@lru_cache(64)
+def _changed(body: tuple[ast.stmt, ...]) -> set[str]:
+    """The names that this code assigns to while it runs, or whose content it changes."""
+    names: set[str] = set()
+    for node in (node for statement in body for node in ast.walk(statement)):
+        match node:
+            case ast.Global():
+                names.update(node.names)
+            case ast.Attribute(ctx=ast.Store()) if ast.unparse(node.value) != "self":
+                names.add(node.attr)
+            case (
+                ast.Subscript(ctx=ast.Store(), value=changed)
+                | ast.Attribute(attr="append" | "extend" | "update" | "pop", value=changed)
+            ):
+                names.add(ast.unparse(changed).partition("[")[0].rpartition(".")[2])
+    return names
 
 
 def _as_loaded(module: str, path: Path) -> bytes:

@@ -31,7 +31,9 @@ WORKER_MEMORY = 600e6
 def is_portable(target: object) -> bool:
     """Whether a worker can be given a copy. If not, it warns that one process does the work."""
     if edited_since_read():
-        log.warning("Your code was edited after this process loaded it, so one core does the work.")
+        log.warning(
+            "Your code was changed after this process loaded it, so one core does the work."
+        )
         return False
     try:
         cloudpickle.dumps(target)

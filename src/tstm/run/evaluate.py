@@ -87,7 +87,7 @@ def evaluate(
     seed = own.seed if seed is None else seed
     protocol = Protocol(found.name, source, episodes or own.episodes, seed, true_masks)
     same_code = own.source in (None, source)
-    if not same_code and found.name == own.task:
+    if not same_code and task is None:
         log.warning("The code behind this score differs from that which %s had.", folder.path)
     is_own = protocol.with_source(own.source) == own and same_code
     is_own = is_own and (own.source is not None or task is None)

@@ -85,11 +85,12 @@ def refuse_other_code(run: RunFolder, source: Source, accept_edits: bool = False
     edited = [part for part in stored | source if stored.get(part) != source.get(part)]
     if not edited or (accept_edits and not finished):
         return
-    go_on = " To go on with the edited code, pass --accept-edits to `tstm train`."
+    fix = "To go on with the edited code, pass --accept-edits to `tstm train`."
+    if finished or run.record().get("kind") == "segmenter":
+        fix = "Only an unfinished policy can go on with edited code."
     raise UserError(
         f"{run.path} holds a run with other code: its {' and its '.join(edited)} had another "
-        f"source or other arguments. Restore that, or choose another --out."
-        f"{'' if finished or run.record().get('kind') == 'segmenter' else go_on}"
+        f"source or other arguments. Restore that, or choose another --out. {fix}"
     )
 
 

@@ -20,6 +20,7 @@ from tstm.envs.scene_data import VIDEO_SCENES, Files, describe, has_published_na
 
 LOCK = ".evaluation.lock"
 """Not the run's own lock, which `tstm train` holds while it evaluates."""
+_PROMOTE = " To make it the run's own, repeat its `tstm train` command with this --data."
 
 Score = dict[str, Any]
 """One scene's entry in what `evaluate` returns."""
@@ -67,8 +68,9 @@ class ScoreBook:
                 if not (better or (relation == "the same" and _repeats(scenes[scene]))):
                     if score["returns"] != scenes[scene].get("returns"):
                         log.info(
-                            "%s keeps its earlier score in %s. This one is in %s.",
+                            "%s keeps its earlier score in %s. This one is in %s.%s",
                             *(self.run.evaluation_file, scene, self.run.scores_folder),
+                            _PROMOTE if relation == "the published" else "",
                         )
                     return
                 self.add(stored, scene)

@@ -12,11 +12,12 @@ from PIL import Image, ImageDraw, ImageFont
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
-from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, Frames, Masks
+from tstm.core.types import Clip, Frames, Masks
 from tstm.envs.base import NO_MASKS, EnvSettings
 from tstm.envs.tasks import find_task
 from tstm.labels.simulator import random_behaviour, record_clips
 from tstm.labels.table import with_labels
+from tstm.labels.trial import refuse_unusable
 from tstm.media.folders import IMAGE_SUFFIXES
 from tstm.media.images import read_image, write_image
 from tstm.recipes.label_default import resolve_for
@@ -63,15 +64,17 @@ def preview(
             window=1,
             with_masks=labels.source == "simulator" and env.has_masks,
         )
-    frames, masks = _joined(with_labels(clips, labels))
+    frames, masks = _joined(clips := with_labels(clips, labels))
     bands = _bands(frames, masks, labels.source)
     if found.own:
         bands += _alternatives(frames[0], chosen.env)
     write_image(path, np.vstack(bands))
     coverage = None if masks is None else float(masks.mean())
-    if coverage is not None and not NEARLY_EMPTY <= coverage <= NEARLY_FULL:
-        state = "empty" if coverage < NEARLY_EMPTY else "full"
-        log.warning('The masks are nearly %s. Check info["mask"], or try other --labels.', state)
+    try:
+        if masks is not None:
+            refuse_unusable(clips, found.name, 'Check info["mask"], or try other --labels.')
+    except UserError as error:  # the picture shows why
+        log.warning("%s", error)
     return {
         "out": str(path),
         "task": found.name,

@@ -13,6 +13,7 @@ import cloudpickle
 import numpy as np
 
 from tstm.core.errors import UserError
+from tstm.core.source_files import edited_since_read
 from tstm.core.types import Frames
 from tstm.core.workers import Worker, WorkerDied
 from tstm.envs.base import EnvSettings
@@ -73,6 +74,8 @@ def _apart(trial: "_Trial", name: str) -> Conduct | None:
     try:
         cloudpickle.dumps(trial)
     except Exception:  # an object's own __reduce__ may raise anything
+        return None
+    if edited_since_read():
         return None
     started, shared = time.monotonic(), "untried"
     with Worker(trial) as worker:
