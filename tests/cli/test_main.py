@@ -1,13 +1,16 @@
 """Help, flags, and what the command line needs of its machine."""
 
 import os
+import re
+import shlex
 import subprocess
 import sys
 
 import pytest
 
 import tstm
-from tstm.cli.main import COMMANDS, main
+from tstm.cli import sweep
+from tstm.cli.main import COMMANDS, Parser, main
 
 
 def python(code, **environment):
@@ -49,6 +52,41 @@ def test_flags_in_any_spelling(capsys):
     expected |= {"--segmenter.student.channels": "4,5,6", "--labels.source": "motion"}
     expected |= {"--evaluation.every": "none", "--tstm.policy-kl": "code"}
     assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        ("--env.flip reach", {"--env.flip": "true"}),
+        ("--view.once Off reach --env.flip", {"--view.once": "false", "--env.flip": "true"}),
+        ("--view.once=0 --env.flip reach", {"--view.once": "false", "--env.flip": "true"}),
+        ("--window 3 reach --window 4 --env.size 64", {"--window": "4", "--env.size": "64"}),
+        ("--segmenter.student.channels 4,5 6 reach", {"--segmenter.student.channels": "4,5,6"}),
+        ("--sac.entropy -1e-3 reach", {"--sac.entropy": "-0.001"}),
+        ("--sac.entropy -.5 --labels.source flow reach", {"--sac.entropy": "-0.5"}),
+        ("reach --window 3 '--out=my run' --seed 2", {"--window": "3", "--seed": "2"}),
+    ],
+)
+def test_a_flag_takes_its_value_and_leaves_the_task(capsys, command, expected):
+    assert expected.items() <= listed(capsys, *shlex.split(command)).items()
+
+
+def test_a_sweep_gets_every_value_of_an_axis_and_any_custom_setting():
+    parser = Parser()
+    sweep.configure(parser)
+    words = "--tstm.segmentation true,false --window 1 5 mine.toml --custom.span -1 1 --custom.on"
+    args = sweep.parse(parser, [*words.split(), "--tasks", "a", "b"])
+    assert (args.sweep, args.tasks) == ("mine.toml", ["a", "b"])
+    axes = {"tstm.segmentation": "true,false", "window": "1,5"}
+    assert args.overrides == axes | {"custom.span": "-1,1", "custom.on": "true"}
+
+
+def test_help_begins_with_the_settings_that_matter_and_points_to_the_rest(capsys):
+    assert main(["train", "reach", "--sac.lr", "1", "-h"]) == 0
+    shown = re.findall(r"^  (--[\w.-]+)", capsys.readouterr().out, re.MULTILINE)
+    first = shown[1 : shown.index("--settings")]
+    assert first[:3] == ["--steps", "--seed", "--method"] and "--sac.lr" not in shown
+    assert set(first) - set(listed(capsys, "reach")) == {"--labels"}
 
 
 def test_the_listed_settings_given_as_flags_turn_one_recipe_into_another(capsys):

@@ -42,6 +42,11 @@ def refused(capsys, tmp_path, monkeypatch):
     [
         ("trian reach", "Did you mean 'train'"),
         ("train", "required: TASK"),
+        ("train --env.flip", "required: TASK"),
+        ("train reach --window 3 walker_walk", "Unrecognized arguments: walker_walk"),
+        ("train reach --env.flip maybe", "env.flip cannot be 'maybe'"),
+        ("train reach --replay.capacity --json", "--replay.capacity: expected"),
+        ("train reach --labels flow --labels.source flow", "sets labels.source twice"),
         ("train raech", "Unknown task 'raech'. Did you mean 'reach'"),
         ("train Puck-v0", "module:Name-v0"),
         ("train reach --method tsmt", "Did you mean 'tstm'"),

@@ -3,7 +3,7 @@
 import argparse
 
 from tstm.cli.output import tell
-from tstm.cli.settings_flags import parse, refuse_slips
+from tstm.cli.settings_flags import TASK, add_recipe_options, parse, refuse_slips
 
 __all__ = ["configure", "parse", "run"]
 
@@ -13,23 +13,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "It takes the setting flags of `tstm train`, such as --env.flip, --env.channel-order bgr, "
         "--env.size 64 or --labels motion."
     )
-    parser.add_argument(
-        "task",
-        metavar="TASK",
-        help="reach, a dm_control task such as walker_walk, or a Gymnasium id",
-    )
+    add_recipe_options(parser, TASK, ["seed"])
     parser.add_argument("--out", default="preview.png", metavar="PNG", help="default: preview.png")
-    parser.add_argument(
-        "--recipe", default="quick", help="quick (default), paper, code, smoke, or a TOML file"
-    )
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a file that is no preview"
     )
-    parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
 
 
 def run(args: argparse.Namespace) -> None:
-    refuse_slips(args, {"seed": args.seed})
+    refuse_slips(args)
     from tstm.tools.preview import preview
 
     found = preview(

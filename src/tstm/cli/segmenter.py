@@ -2,17 +2,18 @@
 
 import argparse
 
+from tstm.cli import settings_flags as flags
 from tstm.cli.output import tell
-from tstm.cli.settings_flags import add_run_options, parse, print_settings, refuse_slips
+from tstm.cli.settings_flags import parse
 from tstm.core.errors import UserError
 
 __all__ = ["configure", "parse", "run"]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_run_options(parser)
-    task = next(action for action in parser._actions if action.dest == "task")
-    task.help = f"{task.help}; or, with no environment, a folder of footage in DAVIS layout"
+    task = f"{flags.TASK}; or, with no environment, a folder of footage in DAVIS layout"
+    flags.add_recipe_options(parser, task, ["seed", "labels", "env.size", "backgrounds"])
+    flags.add_run_options(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,8 +24,8 @@ def run(args: argparse.Namespace) -> None:
             raise UserError(
                 "--settings lists a task's settings. Name a task in place of the folder."
             )
-        return print_settings(args, {"seed": args.seed})
-    refuse_slips(args, {"seed": args.seed}, "footage" if is_footage(args.task) else None)
+        return flags.print_settings(args)
+    flags.refuse_slips(args, "footage" if is_footage(args.task) else None)
     from tstm.run.train import train_segmenter
 
     result = train_segmenter(

@@ -1,37 +1,80 @@
-"""Every setting as a flag, such as --sac.lr 3e-4."""
+"""Every setting as an option, such as --sac.lr 3e-4."""
 
 import argparse
 import difflib
+import re
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 from tstm.cli.output import tell
 from tstm.core.errors import UserError
 from tstm.core.names import canonical
 
+FIRST = {
+    "steps": ("N", "agent steps of RL"),
+    "seed": ("N", "default: 0"),
+    "method": ("NAME", "tstm (default), a baseline, or module:Class"),
+    "labels": ("SOURCE", "simulator, motion, flow, or a folder in DAVIS layout"),
+    "env.size": ("N", "side of a frame in pixels"),
+    "env.action_repeat": ("N", "control steps for which an action is held"),
+    "backgrounds": ("DIR", "images or videos to train against; default: generated"),
+    "sac.discount": ("X", "for one agent step; nearer to 1 looks further ahead"),
+    "evaluation.episodes": ("N", "in each scene"),
+}
+"""The settings that matter first. Help shows them without loading the tree, which takes a while."""
+TASK = "reach, a dm_control task such as walker_walk, or a Gymnasium id"
+_NAMED = {"steps": int, "seed": int, "method": str}
+"""Parameters of their own in `tstm.train`, and so not among the `overrides`."""
+_TRUTH = re.compile(r"(true|false|yes|no|on|off|[tfyn01])(,|$)", re.IGNORECASE)
 
-def add_run_options(parser: argparse.ArgumentParser) -> None:
-    """The options of every command that builds a run from a recipe."""
-    parser.epilog = (
-        "Every setting of a recipe is also a flag, such as --sac.lr 3e-4, --labels motion or "
-        "--backgrounds DIR. Add --settings to list them all with their values."
-    )
-    parser.add_argument(
-        "task",
-        metavar="TASK",
-        help="reach, a dm_control task such as walker_walk, or a Gymnasium id",
-    )
+
+class _Setting(argparse.Action):
+    """Takes its value from the words after it. What follows that is the command's subject."""
+
+    def __call__(self, _: object, args: argparse.Namespace, words: Any, flag: Any = None) -> None:
+        if not words or (self.const and not args.subjects and not _TRUTH.match(words[0])):
+            words = ["true", *words]
+        value, *rest = words
+        while value[-1:].isdecimal() and rest and rest[0].isdecimal():  # a tuple, or a sweep's axis
+            value += f",{rest.pop(0)}"
+        args.overrides[self.dest] = value
+        args.subjects += rest
+
+
+def flag(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
+
+
+def add_subject(parser: argparse.ArgumentParser, name: str, metavar: str, about: str) -> None:
+    """The one positional argument. A setting may hand it over, so `parse` requires it."""
+    parser.add_argument("subjects", action="append", metavar=metavar, help=about).required = False
+    parser.set_defaults(subject=(name, metavar))
+
+
+def add_recipe_options(parser: argparse.ArgumentParser, task: str, shown: Iterable[str]) -> None:
+    add_subject(parser, "task", "TASK", task)
     parser.add_argument(
         "--recipe", default="quick", help="quick (default), paper, code, smoke, or a TOML file"
     )
-    parser.add_argument("--seed", type=int, metavar="N", help="default: 0")
+    for name in shown:
+        value, about = FIRST[name]
+        how: Any = {"type": _NAMED[name]} if name in _NAMED else {"action": _Setting, "nargs": 1}
+        parser.add_argument(flag(name), metavar=value, help=about, **how)
+
+
+def add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "Every other setting of a recipe is a flag too, such as --sac.lr 3e-4. Add --settings to "
+        "list them all with their values."
+    )
+    parser.add_argument(
+        "--settings", action="store_true", help="list every setting with its value, and stop"
+    )
     parser.add_argument("--out", metavar="RUN", help="default: a folder under runs/")
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     parser.add_argument(
         "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
-    )
-    parser.add_argument(
-        "--settings", action="store_true", help="list the resolved settings, and stop"
     )
 
 
@@ -46,56 +89,69 @@ def add_trust_option(parser: argparse.ArgumentParser) -> None:
 
 
 def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespace:
-    """Parse the command's own options, and gather the other flags in `overrides`."""
-    own = {flag for action in parser._actions for flag in action.option_strings}
-    overrides: dict[str, Any] = {}
-    rest, words = [], list(words)
-    while words:
-        word = words.pop(0)
-        flag, equals, value = word.partition("=")
-        if not flag.startswith("--") or flag in own:
-            rest.append(word)
-            continue
-        name = canonical(flag[2:])
-        if not equals:
-            value = words.pop(0) if words and not words[0].startswith("--") else "true"
-            while value[-1:].isdecimal() and words and words[0].isdecimal():  # a tuple
-                value += f",{words.pop(0)}"
-        _refuse_near_option(flag, own)
-        overrides[name] = value
-    args = parser.parse_args(rest)
-    args.overrides = overrides
+    """With an option for each setting. Those that are given end up in `overrides`."""
+    if {"-h", "--help"} & set(words):
+        parser.parse_args(["--help"])  # exits
+    _add_settings(parser, words)
+    joined: list[str] = []
+    for word in words:  # argparse knows -2 and -.5 for values, and takes -1e-3 for a flag
+        glued = joined and re.match(r"--[^=]+ -(?!-|\d*\.?\d+$)", f"{joined[-1]} {word}")
+        joined.append(f"{joined.pop()}={word}" if glued else word)
+    args = parser.parse_args(joined, argparse.Namespace(overrides={}, subjects=[]))
+    name, metavar = args.subject
+    if not args.subjects:
+        parser.error(f"the following arguments are required: {metavar}")
+    if args.subjects[1:]:
+        parser.error(f"unrecognized arguments: {' '.join(args.subjects[1:])}")
+    setattr(args, name, args.subjects[0])
     return args
 
 
-def refuse_slips(args: argparse.Namespace, named: dict[str, Any], task: str | None = None) -> None:
+def _add_settings(parser: argparse.ArgumentParser, words: list[str]) -> None:
+    from tstm.recipes.resolve import ALIASES, all_settings
+
+    own, known = set(re.findall(r"--[\w.-]+", parser.format_usage())), all_settings()
+    switches = {flag(name) for name, field in known.items() if field.annotation is bool}
+    generated = set(map(flag, [*known, *ALIASES])) - own
+    # Those of a module:Class method, and slips, which the recipe answers with its nearest setting.
+    others = {found[0] for word in words if (found := re.match("--[^=]+", word))} - generated - own
+    undotted = [option for option in (*own, "--help") if "." not in option]
+    for option in sorted(other for other in others if "." not in other):
+        for nearest in difflib.get_close_matches(option, undotted, n=1, cutoff=0.8):
+            raise UserError(f"Unknown option '{option}'. Did you mean '{nearest}'?")
+    for option in generated | others:
+        switch = option in switches
+        how: Any = {"nargs": "*" if switch or option in others else "+", "const": switch}
+        name = canonical(option[2:])
+        parser.add_argument(option, action=_Setting, dest=name, default=argparse.SUPPRESS, **how)
+
+
+def _given(args: argparse.Namespace) -> dict[str, Any]:
+    named = {name: value for name in _NAMED if (value := vars(args).get(name)) is not None}
+    return args.overrides | named
+
+
+def refuse_slips(args: argparse.Namespace, task: str | None = None) -> None:
     """Before the heavy imports. `task` stands in for one that is not to be looked up."""
     from tstm.envs.tasks import find_task
     from tstm.recipes.resolve import refuse_typos
 
-    given = args.overrides | {name: value for name, value in named.items() if value is not None}
-    refuse_typos(task or find_task(args.task).name, args.recipe, given)
+    refuse_typos(task or find_task(args.task).name, args.recipe, _given(args))
 
 
-def print_settings(args: argparse.Namespace, named: dict[str, Any]) -> None:
+def print_settings(args: argparse.Namespace) -> None:
     from tstm.core.runs import flatten
     from tstm.envs.tasks import find_task
     from tstm.recipes.resolve import all_settings, applies_to, resolve_recipe
 
-    given = args.overrides | {name: value for name, value in named.items() if value is not None}
-    recipe, known = resolve_recipe(find_task(args.task).name, args.recipe, given), all_settings()
+    recipe = resolve_recipe(find_task(args.task).name, args.recipe, _given(args))
+    known = all_settings()
     for name, value in flatten(recipe.stored()).items():
         if not applies_to(recipe.method, name):
             continue
         shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
         if value is None or isinstance(value, bool):
             shown = shown.lower()
-        tell(f"--{name.replace('_', '-')} {shown}")
+        tell(f"{flag(name)} {shown}")
         if name in known and (about := known[name].description):
             tell(textwrap.fill(about, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
-
-
-def _refuse_near_option(flag: str, own: set[str]) -> None:
-    """A misspelt option of the command should not be answered with the nearest setting."""
-    for nearest in difflib.get_close_matches(flag, own, n=1, cutoff=0.8) if "." not in flag else ():
-        raise UserError(f"Unknown option '{flag}'. Did you mean '{nearest}'?")

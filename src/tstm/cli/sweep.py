@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tstm.cli.output import tell
 from tstm.cli.report import show
-from tstm.cli.settings_flags import parse
+from tstm.cli.settings_flags import add_subject, parse
 from tstm.core.errors import UserError
 from tstm.sweep.grid import BUILT_IN, read_sweep
 
@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "sweep's grid replaces its values, such as --window 1,5. The same command again resumes."
     )
     add = parser.add_argument
-    add("sweep", metavar="NAME_OR_FILE", help=f"a TOML file, or one of {', '.join(BUILT_IN)}")
+    add_subject(parser, "sweep", "NAME_OR_FILE", f"a TOML file, or one of {', '.join(BUILT_IN)}")
     add("--out", metavar="DIR", help="default: a folder under runs/")
     add("--recipe", help="quick, paper, code, smoke or a TOML file; default: the file's, or quick")
     add("--dry-run", action="store_true", help="list the runs with memory, disk and time, and stop")

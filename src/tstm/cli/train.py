@@ -3,17 +3,17 @@
 import argparse
 import json
 
+from tstm.cli import settings_flags as flags
 from tstm.cli.output import tell
-from tstm.cli.settings_flags import add_run_options, parse, print_settings, refuse_slips
+from tstm.cli.settings_flags import parse
 from tstm.core.names import canonical
 
 __all__ = ["configure", "parse", "run"]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_run_options(parser)
-    parser.add_argument("--method", help="tstm (default), a baseline, or module:Class")
-    parser.add_argument("--steps", type=int, metavar="N", help="agent steps of RL")
+    flags.add_recipe_options(parser, flags.TASK, flags.FIRST)
+    flags.add_run_options(parser)
     parser.add_argument(
         "--data", metavar="DIR", help="the benchmark's videos; default: $TSTM_DATA, then your cache"
     )
@@ -37,17 +37,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    named = {"method": args.method, "seed": args.seed, "steps": args.steps}
     if args.settings:
-        return print_settings(args, named)
-    refuse_slips(args, named)
+        return flags.print_settings(args)
+    flags.refuse_slips(args)
     from tstm.core.runs import RunFolder
     from tstm.report.scores import score_table
     from tstm.run.train import train
 
     result = train(
         args.task,
-        **named,
+        method=args.method,
+        seed=args.seed,
+        steps=args.steps,
         recipe=args.recipe,
         settings=args.overrides,
         out=args.out,
