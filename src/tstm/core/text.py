@@ -1,36 +1,30 @@
 """Read a text file as people save it."""
 
-import codecs
 import tomllib
+from math import inf
 from pathlib import Path
 from typing import Any
 
 from tstm.core.errors import UserError
 
 MAX_BYTES = 1 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # before UTF-16, whose mark starts this one
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+"""In order of preference. The library's own ranking misreads short files, even valid UTF-8."""
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, any_size: bool = False) -> str:
     """Any Unicode byte-order mark and any line ends. Text that is not UTF-8 is Windows-1252."""
+    from charset_normalizer import from_bytes
+
     with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
+        content = file.read(-1 if any_size else MAX_BYTES + 1)
+    if len(content) > MAX_BYTES and not any_size:
         raise UserError(f"{path} is over 1 MB, the limit for a settings file. Check the path.")
-    marked = [encoding for mark, encoding in _MARKS.items() if content.startswith(mark)]
-    for encoding in marked[:1] or ["utf-8-sig", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text.replace("\r\n", "\n").replace("\r", "\n")
-    raise UserError(f"{path} is not a text file that tstm can read. Save it as UTF-8.")
+    fits = from_bytes(content, cp_isolation=_ENCODINGS, threshold=inf, preemptive_behaviour=False)
+    text = str(min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding)))
+    if "\0" in text:
+        raise UserError(f"{path} is not a text file that tstm can read. Save it as UTF-8.")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_toml(text: str, origin: str) -> dict[str, Any]:

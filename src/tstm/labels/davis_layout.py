@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
+from tstm.core.text import read_text
 from tstm.core.types import Clip
 from tstm.media.folders import IMAGE_SUFFIXES, find_names, is_clutter
 from tstm.media.images import image_size
@@ -99,9 +100,7 @@ def _splits(root: Path) -> dict[str, str]:
 
 
 def _listed(path: Path) -> list[str]:
-    content = path.read_bytes()
-    encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-    lines = [line.strip() for line in content.decode(encoding, "replace").splitlines()]
+    lines = [line.strip() for line in read_text(path, any_size=True).splitlines()]
     return [Path(line.split()[0]).parent.name if "/" in line else line for line in lines if line]
 
 
