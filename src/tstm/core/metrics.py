@@ -2,7 +2,7 @@
 
 import json
 import os
-import time
+import threading
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,14 +28,17 @@ class MetricsLog:
     """Appends rows. Opening keeps only the first `keep`, so a resumed run doubles none."""
 
     def __init__(self, folder: Path, axis: str, keep: int = 0) -> None:
-        from tensorboard.summary.writer.record_writer import RecordWriter
+        from tensorboard.summary import Writer
 
         kept = read_metrics(folder)[:keep]
         write_bytes(folder / LINES, "".join(json.dumps(row) + "\n" for row in kept).encode())
         self.axis, self.rows = axis, len(kept)
         self._lines = (folder / LINES).open("a")
-        self._events = RecordWriter((folder / EVENTS).open("wb"))
-        self._write_event(file_version="brain.Event:2")
+        for stale in folder.glob("*.tfevents.*"):
+            stale.unlink()
+        self._report, threading.excepthook = threading.excepthook, self._hush
+        self._events = Writer(str(folder))
+        (self._file,) = folder.glob("*.tfevents.*")
         for row in kept:
             self._plot(row)
 
@@ -56,14 +59,17 @@ class MetricsLog:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._lines.close()
         self._events.close()
+        threading.excepthook = self._report
+        self._lines.close()
+        self._file.rename(self._file.with_name(EVENTS))  # TensorBoard's name holds the host's
 
     def _plot(self, row: dict[str, float]) -> None:
-        values = [{"tag": name, "simple_value": row[name]} for name in row if name != self.axis]
-        self._write_event(step=int(row[self.axis]), summary={"value": values})
+        for name in row:
+            if name != self.axis:
+                self._events.add_scalar(name, row[name], int(row[self.axis]))
 
-    def _write_event(self, **fields: Any) -> None:
-        from tensorboard.compat.proto.event_pb2 import Event
-
-        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
+    def _hush(self, failure: threading.ExceptHookArgs) -> None:
+        """On a full disk, TensorBoard's thread would also print the error that `write` raises."""
+        if not type(failure.thread).__module__.startswith("tensorboard."):
+            self._report(failure)
