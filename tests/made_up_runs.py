@@ -60,6 +60,18 @@ def make_run(
     return folder
 
 
+def score_elsewhere(folder, task, scene, mean, notes=(), data=None):
+    """What `tstm eval --task` adds to a run of `make_run`."""
+    record = json.loads((folder / "run.json").read_text())
+    record["settings"]["evaluation"] = {"episodes": 30}
+    write(folder / "run.json", record)
+    conditions = {"task": task, "source": {}, "data": data or {}}
+    score = {"mean": mean, "mask_iou": 0.5, "notes": list(notes), "conditions": conditions}
+    about = {"format": 1, "episodes": 30, "seed": record["settings"]["seed"] + 42}
+    about |= {"true_masks": False, "scenes": {scene: score}}
+    write(folder / f"scores/{scene}-{task}.json", about)
+
+
 def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(content))

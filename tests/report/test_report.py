@@ -9,11 +9,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from made_up_runs import DMC, REACH, make_run, write
+from made_up_runs import DMC, REACH, make_run, score_elsewhere, write
 from scipy.stats import bootstrap, trim_mean
 
 import tstm
 from tstm.cli.main import main
+from tstm.envs.suites import Suite, suites_by_task
 from tstm.report.figures import mean_curve
 from tstm.report.intervals import iqm, iqm_interval
 from tstm.report.manifest import Entry, write_manifest
@@ -89,6 +90,45 @@ def test_tasks_are_averaged_by_seed_and_pooled_for_the_iqm(tmp_path):
     assert numbers(cells["iqm", "reach", "TSTM", "test1"], "value", "low") == [30, None]
 
 
+def test_the_published_average_needs_the_papers_five_tasks(tmp_path):
+    tasks = ["ball_in_cup_catch", "cartpole_swingup", "finger_spin", "walker_stand", "walker_walk"]
+    for task in tasks:
+        make_run(tmp_path / task, task=task)
+    assert report(tmp_path)[1]["return", "+".join(tasks), "TSTM", DMC[-1]]["published"] == "859"
+
+
+def test_scene_names_make_no_suite(tmp_path):
+    for task in ("a:make", "b:make"):
+        make_run(tmp_path / task, dict.fromkeys([*DMC, *REACH], 1), task=task)
+    _, cells = report(tmp_path)
+    assert {key[1] for key in cells} == {"a:make", "b:make"}
+    assert {key[3] for key in cells} == {"", *DMC, *REACH}
+
+
+def test_scores_in_other_tasks_stay_out_of_headlines_and_pools(tmp_path):
+    for task in ("finger_spin", "walker_walk", "reach"):
+        make_run(tmp_path / f"sac-{task}", 50, task=task, method="sac")
+        run = make_run(tmp_path / task, 100, task=task)
+        scene = "test1" if task == "reach" else "video_hard"
+        score_elsewhere(run, "other", scene, 900, ["It used 3 videos."])
+    made, cells = report(tmp_path)
+    added = {key: float(cell["value"]) for key, cell in cells.items() if "other" in key[3]}
+    assert added == {
+        (metric, task, "TSTM", scene): 0.5 if metric == "mask_iou" else 900
+        for task, scene, metrics in [
+            ("finger_spin", "other video_hard", ["return", "mask_iou"]),
+            ("walker_walk", "other video_hard", ["return", "mask_iou"]),
+            ("reach", "other test1", ["return", "mask_iou", "iqm"]),
+        ]
+        for metric in metrics
+    }
+    assert numbers(cells["return", "reach", "TSTM", "test1-5"], "value") == [100]
+    assert numbers(cells["return", BOTH, "TSTM", "video_hard"], "value") == [100]
+    assert "Return in other" not in made.summary and "no result" not in made.summary
+    assert 'For "other test1": It used 3' in (tmp_path / "report/tables.md").read_text()
+    assert (made.warnings, made.unfinished) == ([], [])
+
+
 @settings(max_examples=40, derandomize=True, database=None, deadline=None)
 @given(st.lists(st.lists(st.floats(-1e3, 1e3), min_size=2, max_size=7), min_size=1, max_size=4))
 def test_the_iqm_is_the_trimmed_mean_and_its_interval_ignores_order(tasks):
@@ -143,7 +183,7 @@ def test_no_published_figure_stands_beside_other_episodes_or_labels(tmp_path):
 
 def test_a_task_without_scores_is_not_dropped_from_the_average(tmp_path):
     for task in ("finger_spin", "walker_walk", "walker_stand"):
-        make_run(tmp_path / task, task=task, trained=task != "walker_stand", scenes=DMC)
+        make_run(tmp_path / task, task=task, trained=task != "walker_stand")
     _, cells = report(tmp_path)
     for metric in ("return", "iqm"):
         cell = cells[metric, "finger_spin+walker_stand+walker_walk", "TSTM", "video_hard"]
@@ -293,3 +333,16 @@ def test_mistakes_are_refused_and_no_file_of_the_users_is_replaced(tmp_path, cap
     assert "is a file" in refusal("run", "index.html")
     assert (tmp_path / "index.html").read_text() == "my home page"
     assert not (tmp_path / "out").exists()
+
+
+def test_suites_are_never_mixed_and_one_that_is_not_pooled_has_no_average(tmp_path, monkeypatch):
+    about = {"make": None, "test_scenes": ("video_hard",), "headline": ("video_hard",)}
+    for task in (suite := Suite(("push", "pull"), **about)).tasks:
+        monkeypatch.setitem(suites_by_task(), task, suite)
+    for task in ("push", "pull", "finger_spin", "walker_walk"):
+        make_run(tmp_path / task, task=task)
+    made, cells = report(tmp_path)
+    assert {key[1] for key in cells if key[0] == "iqm"} == {"push", "pull", BOTH}
+    assert {key[1] for key in cells if "+" in key[1]} == {BOTH}
+    assert "Return in video_hard on pull, push\n" in made.summary
+    assert "Return in video_hard on finger_spin, walker_walk\n" in made.summary

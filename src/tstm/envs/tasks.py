@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -15,41 +14,17 @@ from tstm.core.names import canonical, choose
 from tstm.core.types import Actions
 from tstm.core.workers import is_portable
 from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, SceneUnavailable
-from tstm.envs.dmc.colours import COLOUR_SCENES
 from tstm.envs.forked import where_it_draws
 from tstm.envs.own import gym_ids
 from tstm.envs.own.task import OwnTask
 from tstm.envs.own.trial import Conduct
-from tstm.envs.reach.scenes import TINTS
-from tstm.envs.render.gl import ensure_gl
 from tstm.envs.scene_data import VIDEO_SCENES
+from tstm.envs.suites import Suite, suites_by_task
 from tstm.envs.videos import missing_videos
 from tstm.envs.wrappers import TrueMaskInfo
 
 _DEFAULTS = EnvSettings()
 _OWN_ONLY = ("image_key", "frames_from", "layout", "flip", "channel_order")
-# The suite of the pinned dm_control, listed here so that a name resolves without importing it.
-_SUITE = {
-    "acrobot": "swingup swingup_sparse",
-    "ball_in_cup": "catch",
-    "cartpole": "balance balance_sparse swingup swingup_sparse two_poles three_poles",
-    "cheetah": "run",
-    "dog": "stand walk trot run fetch",
-    "finger": "spin turn_easy turn_hard",
-    "fish": "upright swim",
-    "hopper": "stand hop",
-    "humanoid": "stand walk run run_pure_state",
-    "humanoid_CMU": "stand walk run",
-    "lqr": "lqr_2_1 lqr_6_2",
-    "manipulator": "bring_ball bring_peg insert_ball insert_peg",
-    "pendulum": "swingup",
-    "point_mass": "easy hard",
-    "quadruped": "walk run escape fetch",
-    "reacher": "easy hard",
-    "stacker": "stack_2 stack_4",
-    "swimmer": "swimmer6 swimmer15",
-    "walker": "stand walk run",
-}
 
 
 @dataclass(frozen=True)
@@ -62,6 +37,8 @@ class Task:
     """From the scene, the settings, the data folder, and whether it is for training."""
     controller: Callable[[PixelEnv], Actions] | None = None
     """A script that reads the true state of one of its environments: the practical ceiling."""
+    controller_name: str = Suite.controller_name
+    missing_data: Callable[[str, Path | None], str | None] = missing_videos
 
     @property
     def own(self) -> bool:
@@ -107,7 +84,7 @@ class Task:
     ) -> str | None:
         """If the scene cannot run, one line that says what it lacks and how to get it."""
         scene = choose(scene, self.scenes, "scene")
-        advice = missing_videos(scene, data)
+        advice = self.missing_data(scene, data)
         if advice is None and self.own and scene != "train":
             try:
                 self.make(scene, settings, data=data).close()
@@ -118,33 +95,16 @@ class Task:
         return advice
 
 
-def _reach() -> Task:
+def _benchmark(name: str, suite: Suite) -> Task:
+    make = suite.make  # a worker is sent this, and not the whole suite
+
     def build(scene: str, settings: EnvSettings, data: Path | None, _: bool) -> PixelEnv:
-        ensure_gl()
-        from tstm.envs.reach.env import ReachEnv
+        return make(name, scene, settings, data)
 
-        return ReachEnv(scene, settings)
-
-    return Task("reach", tuple(TINTS), build, methodcaller("straight_line_action"))
+    return Task(name, suite.scenes, build, suite.controller, suite.controller_name, suite.missing)
 
 
-def _dmc(domain: str, task: str) -> Task:
-    def build(scene: str, settings: EnvSettings, data: Path | None, _: bool) -> PixelEnv:
-        ensure_gl()
-        from tstm.envs.dmc.env import DmcEnv
-
-        return DmcEnv(domain, task, scene, settings, data)
-
-    return Task(f"{domain}_{task}", ("train", *COLOUR_SCENES, *VIDEO_SCENES), build)
-
-
-BENCHMARKS = {
-    task.name: task
-    for task in (
-        _reach(),
-        *(_dmc(domain, task) for domain, tasks in _SUITE.items() for task in tasks.split()),
-    )
-}
+BENCHMARKS = {name: _benchmark(name, suite) for name, suite in suites_by_task().items()}
 
 
 def find_task(task: str | Callable[[], gym.Env]) -> Task:

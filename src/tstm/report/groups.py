@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 from tstm.report.published import Published, ablation_name, published_figure
-from tstm.report.results import TEST_AVERAGE, Result
+from tstm.report.results import Result
 
 PAPER_NAMES = {
     "sac": "SAC",
@@ -40,7 +40,7 @@ class Group:
         return {run.seed: run.scores[scene] for run in self.runs if scene in run.scores}
 
     def published(self, column: str, task: str | None = None) -> Published | None:
-        run, column = self.runs[0], "test_average" if column == TEST_AVERAGE else column
+        run = self.runs[0]
         if run.settings.get("env.episode_steps") or run.settings.get("env.action_repeat"):
             return None
         return published_figure(task or run.task, column, run.method, ablation_name(run.settings))

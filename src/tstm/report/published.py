@@ -1,24 +1,15 @@
 """The published figures."""
 
-import tomllib
 from dataclasses import dataclass
-from functools import cache
-from importlib import resources
 from pathlib import PurePath
 from typing import Any
 
 from tstm.core.names import canonical
+from tstm.envs.suites import suites_by_task
 
 SWITCHES = {"no_seg": "segmentation", "no_inv": "inv_weight", "no_pc": "consistency_weight"}
 FULL_WEIGHTS = ([2.5, 1.25, 0.005], [1.25, 1.25, 0.005])
 """The invariance weights of the full method, in the paper and in its code."""
-AVERAGED = {"walker_walk", "walker_stand", "ball_in_cup_catch", "finger_spin", "cartpole_swingup"}
-"""The tasks behind the main table's average."""
-
-
-@cache
-def published_tables() -> dict[str, Any]:
-    return tomllib.loads((resources.files(__package__) / "published.toml").read_text())
 
 
 @dataclass(frozen=True)
@@ -34,17 +25,17 @@ class Published:
 
 
 def published_figure(task: str, column: str, method: str, ablation: str = "") -> Published | None:
-    """From the TSTM paper or, failing that, from the repository that it quotes baselines from."""
-    wanted = canonical(f"{method} {ablation}")
-    for table in published_tables().values():
-        for name, score in table["results"].get(task, {}).get(column, {}).items():
+    """`task` may be several of one suite, joined by `+`."""
+    wanted, suite = canonical(f"{method} {ablation}"), suites_by_task().get(task.split("+")[0])
+    for source, figures in suite.published.items() if suite else ():
+        for name, score in figures.get(task, {}).get(column, {}).items():
             if canonical(name.replace("+", "_")) == wanted:
-                return Published(score[0], score[1] if score[1:] else None, table["source"], name)
+                return Published(score[0], score[1] if score[1:] else None, source, name)
     return None
 
 
 def ablation_name(settings: dict[str, Any]) -> str:
-    """How flat settings depart from the published method, in the words of published.toml."""
+    """How flat settings depart from the published method, in the words of the suites' figures."""
     method = settings["method"]
     source = settings.get("labels.source", "simulator")
     labels = [] if source == "simulator" else [f"labels={PurePath(source).name}"]

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from tstm.core.errors import UserError
@@ -15,12 +14,11 @@ from tstm.core.files import damaged
 from tstm.core.later_settings import with_later_settings
 from tstm.core.metrics import LINES
 from tstm.core.runs import RunFolder, flatten
+from tstm.envs.suites import suites_by_task
 from tstm.report import manifest
 from tstm.report.other_scores import Other, column_names, other_scores
 
 NOT_STARTED = "not started"
-TEST_AVERAGE = "test1-5"
-REACH_TESTS = [f"test{number}" for number in range(1, 6)]
 CURVE_EPISODES = 400
 """Of a longer run, about this many evenly spaced training episodes are read."""
 
@@ -42,8 +40,6 @@ class Result:
     otherwise, and under `source.` the digests of the user's code."""
     overrides: list[str] | None = None
     """The settings that did not come from its recipe, if that is known."""
-    planned: list[str] = field(default_factory=list)
-    """The scenes of its task, scored or not."""
     variant: str = ""
     """What its sweep calls it."""
     problem: str | None = None
@@ -58,6 +54,8 @@ class Result:
     data: dict[str, str] = field(default_factory=dict)
     """A digest of each scene's videos or colours."""
     others: list[Other] = field(default_factory=list)
+    elsewhere: set[str] = field(default_factory=set)
+    """The names under which those stand among its scores."""
     episodes: int | None = None
     seconds: float | None = None
     hardware: str = ""
@@ -101,7 +99,11 @@ def read_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
     names = column_names([other for result in results for other in result.others])
     for result in results:
         for other in result.others:
-            _add_score(result, names[other[:2]], other.score)
+            name = names[other[:2]]
+            _add_score(result, name, other.score)
+            result.elsewhere.add(name)
+            if result.notes[name]:  # which would else read as a note on one of its own scenes
+                result.notes[name] = f'For "{name}": {result.notes[name]}'
     return results, warnings
 
 
@@ -153,7 +155,7 @@ def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> 
     settings = flatten(record["settings"])
     method, seed = str(settings["method"]), int(settings["seed"])
     result = Result(path, record["task"], method, str(record.get("recipe", "")), seed, settings)
-    result.overrides, result.planned = record.get("overrides"), record.get("scenes", [])
+    result.overrides = record.get("overrides")
     result.variant = entry.variant if entry else ""
     sources = [*record.get("earlier_sources", []), record.get("source", {})]
     for part in sources[-1]:
@@ -185,8 +187,8 @@ def _add_evaluation(result: Result, folder: RunFolder) -> None:
     result.episodes = evaluation["episodes"]
     for scene, score in evaluation["scenes"].items():
         _add_score(result, scene, score)
-    if all(scene in result.scores for scene in REACH_TESTS):
-        result.scores[TEST_AVERAGE] = fmean(result.scores[scene] for scene in REACH_TESTS)
+    if suite := suites_by_task().get(result.task):
+        result.scores |= suite.mean(result.scores)
 
 
 def _add_stages(result: Result, folder: RunFolder, scenes: list[str]) -> str | None:

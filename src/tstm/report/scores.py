@@ -1,9 +1,9 @@
 """One run's scores as a table for the terminal."""
 
-from statistics import fmean
 from typing import Any
 
 from tstm.core.runs import RunFolder, flatten
+from tstm.envs.suites import suites_by_task
 from tstm.report.formats import aligned
 from tstm.report.published import ablation_name, published_figure
 from tstm.report.tables import decimals
@@ -12,8 +12,10 @@ from tstm.report.tables import decimals
 def score_table(result: dict[str, Any], run: RunFolder) -> str:
     """An ablation stands beside its own published figure. An exported file does not tell of one."""
     task, method, scenes = result["task"], result["method"], result["scenes"]
-    comparable = not (result.get("changed_episodes") or result["true_masks"])
-    ablation = ablation_name(flatten(run.record()["settings"])) if run.path.is_dir() else ""
+    record = run.record() if run.path.is_dir() else {}
+    ablation = ablation_name(flatten(record["settings"])) if record else ""
+    trained_on, suite = record.get("task", task), suites_by_task().get(task)
+    comparable = trained_on == task and not (result.get("changed_episodes") or result["true_masks"])
     sources: dict[str, None] = {}
 
     def published(scene: str) -> str:
@@ -28,11 +30,13 @@ def score_table(result: dict[str, Any], run: RunFolder) -> str:
         digits = decimals([score["mean"], score["std"]])
         spread = f"{score['std']:.{digits}f}" if result["episodes"] > 1 else ""
         rows.append([scene, f"{score['mean']:.{digits}f}", published(scene), spread, iou])
-    tests = [score["mean"] for scene, score in scenes.items() if scene.startswith("test")]
-    if len(tests) == 5:
-        rows.append(["test1-5", f"{fmean(tests):.1f}", published("test_average"), "", ""])
-    if "straight_line" in result:
-        rows.append(["straight line", f"{result['straight_line']:.1f}", "", "", ""])
+    means = suite.mean({scene: score["mean"] for scene, score in scenes.items()}) if suite else {}
+    controller = ""
+    if suite and suite.controller_name in result:
+        controller = suite.controller_name.replace("_", " ")
+        means[controller] = result[suite.controller_name]
+    for name, mean in means.items():
+        rows.append([name, f"{mean:.{decimals([mean])}f}", published(name), "", ""])
 
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     name = f"{method} {ablation}".strip()
@@ -45,8 +49,11 @@ def score_table(result: dict[str, Any], run: RunFolder) -> str:
         notes.append(f"Published: {about} ({' / '.join(sources)}).")
     if result.get("changed_episodes"):
         notes.append("The run changes the episode length or action repeat: not a benchmark score.")
-    if "straight_line" in result:
-        notes.append("Straight line: a controller that reads the true state, on the same episodes.")
+    if controller:
+        about = "a controller that reads the true state, on the same episodes"
+        notes.append(f"{controller.capitalize()}: {about}.")
+    if trained_on != task:
+        notes.append(f"The policy was trained on {trained_on}.")
     if result["true_masks"]:
         notes.append(
             "DIAGNOSTIC: the policy was given the simulator's masks. Not a benchmark score. "

@@ -1,14 +1,16 @@
 """The report's tables, as numbers. Every format shows these same ones."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean, stdev
 
+from tstm.envs.suites import Suite, suites_by_task
 from tstm.report.groups import Group, by_task, scenes_of
 from tstm.report.intervals import RESAMPLES, iqm, iqm_interval
-from tstm.report.published import AVERAGED, Published
+from tstm.report.published import Published
 
 AVERAGE = "average"
 SPREAD = "Mean ± standard deviation across n training seeds."
@@ -69,20 +71,50 @@ class Table:
 
 
 def build_tables(groups: list[Group]) -> list[Table]:
-    tasks = by_task(groups)
-    # dm_control's tasks all score from 0 to 1000, so they alone can be pooled.
-    runs = (run for group in groups for run in group.runs)
-    suite = {run.task for run in runs if "color_easy" in (*run.planned, *run.scores)}
-    pooled = [group for group in groups if group.task in suite] if len(suite) > 1 else []
-    alone = [own for task, own in tasks.items() if not (pooled and task in suite)]
+    tasks, suites = by_task(groups), _by_suite(groups)
+    pools = {suite: own for suite, own in suites.items() if suite.pooled}
+    alone = [own for task, own in tasks.items() if suites_by_task().get(task) not in pools]
+    headlines = [
+        (suite, scene)
+        for suite, own in suites.items()
+        for scene in ([suite.headline_mean] if suite.headline_mean else suite.headline)
+        if scene in scenes_of(own)
+    ]
+    uses = Counter(scene for _, scene in headlines)
     tables = [
-        *(_across_tasks(pooled, scene) for scene in scenes_of(pooled) if "video" in scene),
+        *(_across_tasks(suites[s], scene, s.pooled, uses[scene] > 1) for s, scene in headlines),
         *map(_returns, tasks.values()),
-        *map(_iqm, filter(None, [pooled, *alone])),
+        *map(_iqm, [*pools.values(), *alone]),
         _time(groups),
         *map(_ious, tasks.values()),
     ]
     return [table for table in tables if table.columns and table.rows]
+
+
+def _by_suite(groups: list[Group]) -> dict[Suite, list[Group]]:
+    """The suites of which there are several tasks."""
+    found: dict[Suite, list[Group]] = {}
+    for group in groups:
+        if suite := suites_by_task().get(group.task):
+            found.setdefault(suite, []).append(group)
+    return {suite: own for suite, own in found.items() if len(by_task(own)) > 1}
+
+
+def _elsewhere(groups: list[Group]) -> set[str]:
+    """The scenes that `tstm eval` added: other tasks, other data or other code."""
+    return {scene for group in groups for run in group.runs for scene in run.elsewhere}
+
+
+def _scene_columns(
+    groups: list[Group], scenes: list[str], cell: Callable[[list[Group], str], Cell | None]
+) -> dict[str, list[Cell | None]]:
+    """A row that was never scored elsewhere lacks nothing, so that cell stays empty."""
+    added, rows = _elsewhere(groups), {}
+    for label, own in _by_label(groups).items():
+        row = list(own.values())
+        skipped = added - _elsewhere(row)
+        rows[label] = [None if scene in skipped else cell(row, scene) for scene in scenes]
+    return rows
 
 
 def _mean(groups: list[Group], values: Iterable[float], published: Published | None) -> Cell:
@@ -115,32 +147,36 @@ def _task_columns(
 
 def _returns(groups: list[Group]) -> Table:
     scenes = scenes_of(groups)
-    rows: dict[str, list[Cell | None]]
-    rows = {group.label: [_score(group, scene) for scene in scenes] for group in groups}
+    rows = _scene_columns(groups, scenes, lambda row, scene: _score(row[0], scene))
     notes = {note for group in groups for run in group.runs for note in run.notes.values()}
+    if added := "; ".join(sorted(_elsewhere(groups))):
+        notes.add(f"Scored in another task, or with other data or code, without training: {added}.")
     note = " ".join([SPREAD, *sorted(notes - {""})])
     places = [(groups[0].task, scene) for scene in scenes]
     return Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)
 
 
-def _across_tasks(groups: list[Group], scene: str) -> Table:
+def _across_tasks(groups: list[Group], scene: str, pooled: bool, name_tasks: bool) -> Table:
     tasks, rows = list(by_task(groups)), _task_columns(groups, partial(_score, scene=scene))
-    for label, own in _by_label(groups).items():
+    for label, own in _by_label(groups).items() if pooled else ():
         row = list(own.values())
         scores = [group.scores(scene) for group in row]
         seeds = [seed for seed in scores[0] if all(seed in task for task in scores)]
-        published = row[0].published(scene, AVERAGE) if set(tasks) == AVERAGED else None
+        published = row[0].published(scene, "+".join(tasks))
         average = _mean(row, (fmean(task[seed] for task in scores) for seed in seeds), published)
         rows[label].append(average if len(row) == len(tasks) else None)
     notes = {run.notes.get(scene, "") for group in groups for run in group.runs}
-    average_note = "The average is over the seeds that have every task."
-    note = " ".join([SPREAD, average_note, *sorted(notes - {""})])
-    places = [(task, scene) for task in (*tasks, "+".join(tasks))]
-    return Table("Returns", f"Return in {scene}", note, [*tasks, AVERAGE], rows, places)
+    average_note = ["The average is over the seeds that have every task."] * pooled
+    note = " ".join([SPREAD, *average_note, *sorted(notes - {""})])
+    places = [(task, scene) for task in tasks + ["+".join(tasks)] * pooled]
+    title = f"Return in {scene}" + f" on {', '.join(tasks)}" * name_tasks
+    return Table("Returns", title, note, tasks + [AVERAGE] * pooled, rows, places)
 
 
 def _iqm(groups: list[Group]) -> Table:
-    tasks, scenes = list(by_task(groups)), scenes_of(groups)
+    tasks = list(by_task(groups))
+    unpooled = _elsewhere(groups) if tasks[1:] else set()
+    scenes = [scene for scene in scenes_of(groups) if scene not in unpooled]
 
     def cell(row: list[Group], scene: str) -> Cell | None:
         scores = [list(group.scores(scene).values()) for group in row]
@@ -152,10 +188,7 @@ def _iqm(groups: list[Group]) -> Table:
         pool = [score for task in scores for score in task]
         return replace(empty, n=len(pool), value=float(iqm(pool)), interval=iqm_interval(scores))
 
-    rows = {
-        label: [cell(list(own.values()), scene) for scene in scenes]
-        for label, own in _by_label(groups).items()
-    }
+    rows = _scene_columns(groups, scenes, cell)
     note = (
         f"Interquartile mean of n runs [95% interval from {RESAMPLES} resamples of the seeds "
         "within each task]. With under five seeds the interval tends to be too narrow."
@@ -189,13 +222,11 @@ def _time(groups: list[Group]) -> Table:
 def _ious(groups: list[Group]) -> Table:
     masked = [group for group in groups if any(run.ious for run in group.runs)]
     scenes = [s for s in scenes_of(masked) if any(s in r.ious for g in masked for r in g.runs)]
-    rows: dict[str, list[Cell | None]] = {
-        group.label: [
-            _mean([group], (run.ious[scene] for run in group.runs if scene in run.ious), None)
-            for scene in scenes
-        ]
-        for group in masked
-    }
+
+    def cell(row: list[Group], scene: str) -> Cell:
+        return _mean(row, (run.ious[scene] for run in row[0].runs if scene in run.ious), None)
+
+    rows = _scene_columns(masked, scenes, cell)
     note = f"Overlap of the student's masks with the true ones. {SPREAD}"
     places = [(groups[0].task, scene) for scene in scenes]
     return Table("Masks", f"Mask IoU on {groups[0].task}", note, scenes, rows, places, digits=2)

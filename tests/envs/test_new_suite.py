@@ -1,0 +1,117 @@
+"""A suite that is added to a copy of the package, in one file, as a contributor would add it."""
+
+import csv
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from made_up_runs import make_run
+
+import tstm
+
+SUITE = '''
+import numpy as np
+
+from tstm.envs.base import PixelEnv, start_seed
+from tstm.envs.suites import Suite
+
+
+class Dot(PixelEnv):
+    """A square slides along a line, and earns more the nearer it is to one end."""
+
+    has_masks = True
+
+    def __init__(self, task, scene, settings, data):
+        super().__init__(settings, [-1], [1], action_repeat=1, control_steps=5)
+        self.goal, self.shade = task == "dot_right", 20 if scene == "train" else 120
+
+    def _begin(self, seed, episode):
+        self.x = np.random.default_rng(start_seed(seed, episode)).random()
+
+    def _advance(self, control):
+        self.x = np.clip(self.x + 0.2 * control[0], 0, 1)
+        return float(1 - abs(self.x - self.goal)), False, False
+
+    def mask(self):
+        mask, left = np.zeros((self.size, self.size), bool), int(self.x * (self.size - 8))
+        mask[12:20, left : left + 8] = True
+        return mask
+
+    def _draw(self):
+        return np.where(self.mask()[..., None], (255, 99, 0), self.shade).astype(np.uint8)
+
+
+SUITE = Suite(
+    tasks=("dot_left", "dot_right"),
+    make=Dot,
+    test_scenes=("fog", "snow"),
+    headline=("fog",),
+    pooled=True,
+    missing=lambda scene, data: "snow needs a winter." if scene == "snow" else None,
+    published={"The Dot Paper": {"dot_left": {"fog": {"SAC": [4.25, 0.5]}}}},
+)
+'''
+SWEEP = """
+recipe = "smoke"
+tasks = ["dot_left", "dot_right"]
+methods = ["sac"]
+seeds = [0]
+settings = { steps = 24, env.episode_steps = "none" }
+"""
+
+
+@pytest.fixture
+def package(tmp_path):
+    return Path(shutil.copytree(Path(tstm.__file__).parent, tmp_path / "src/tstm"))
+
+
+def command(package, line, status=0):
+    done = subprocess.run(
+        [sys.executable, "-m", "tstm", *line.split()],
+        cwd=package.parents[1],
+        env=os.environ | {"PYTHONPATH": str(package.parent)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == status, done.stderr
+    return done.stdout + done.stderr
+
+
+def test_it_reaches_training_a_sweep_and_the_report(package, tmp_path):
+    (package / "envs/suites/dots.py").write_text(SUITE)
+    (tmp_path / "dots.toml").write_text(SWEEP)
+
+    said = command(package, "train Dot-Left --recipe smoke --env.size 32 --threads 1 --out runs/a")
+    scores = json.loads((tmp_path / "runs/a/evaluation.json").read_text())["scenes"]
+    assert list(scores) == ["train", "fog"] and scores["fog"]["mask_iou"] is not None
+    assert "snow needs a winter." in said
+
+    command(package, "sweep dots.toml --workers 1 --threads 1 --out runs/sweep")
+    command(package, "report runs")
+    with (tmp_path / "report/tables.csv").open(encoding="utf-8-sig") as file:
+        rows = [row for row in csv.DictReader(file) if row["scene"] == "fog"]
+    cells = {(row["metric"], row["task"], row["method"]): row for row in rows}
+    assert float(cells["return", "dot_left", "TSTM"]["value"]) == scores["fog"]["mean"]
+    left, right = (cells["return", task, "SAC"] for task in ("dot_left", "dot_right"))
+    assert (left["published"], left["published_source"]) == ("4.25", "The Dot Paper")
+    for metric in ("return", "iqm"):
+        pooled = float(cells[metric, "dot_left+dot_right", "SAC"]["value"])
+        assert pooled == pytest.approx((float(left["value"]) + float(right["value"])) / 2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ('"dot_left", "dot_right"', '"dot_left", "Reach"', "dots and reach both have 'reach'"),
+        ("SUITE =", "DOTS =", "dots.py must define `SUITE"),
+        ('headline=("fog",)', 'headline=("smog",)', "names 'smog'"),
+    ],
+)
+def test_a_slip_in_it_is_named(package, old, new, message):
+    (package / "envs/suites/dots.py").write_text(SUITE.replace(old, new))
+    make_run(package.parents[1] / "run")
+    assert message in command(package, "report run", status=2)
