@@ -7,7 +7,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import NoReturn
 
@@ -55,7 +55,12 @@ class _Terminated(KeyboardInterrupt):
     pass
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def refuse(error: UserError) -> int:
+    print(f"Error: {error}", file=sys.stderr)
+    return 2
+
+
+def main(argv: Sequence[str] | None = None, refused: Callable[[UserError], int] = refuse) -> int:
     """Without `argv`, the process is ours: stdout stays diverted, and a signal ends it tidily."""
     received: list[int] = []
 
@@ -68,7 +73,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if signal.getsignal(number) == signal.SIG_DFL:  # not under nohup
             signal.signal(number, unwind)
     try:
-        return _explained(argv)
+        try:
+            return _explained(argv)
+        except UserError as error:
+            return refused(error)
     except (ReaderGone, BrokenPipeError):
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
@@ -86,8 +94,6 @@ def _explained(argv: Sequence[str] | None) -> int:
     again = " The same command again resumes." if resumes else ""
     try:
         return _run(words, restore=argv is not None)
-    except UserError as error:
-        message = str(error)
     except SystemExit as error:
         message = f"Code that tstm ran called exit({error.code!r}) before the work was done."
     except OSError as error:
@@ -103,8 +109,7 @@ def _explained(argv: Sequence[str] | None) -> int:
         return 130
     finally:
         log.handlers, log.propagate = [], True
-    print(f"Error: {message}", file=sys.stderr)
-    return 2
+    raise UserError(message)
 
 
 def _run(words: list[str], restore: bool) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from tstm.core.console import log
-from tstm.core.errors import UserError
+from tstm.core.errors import Busy
 
 LEASE_SECONDS = 30
 """How long a holder may be silent. Every process that shares a lock must agree on it."""
@@ -31,7 +31,7 @@ def locked(path: Path, busy: str, wait: float = 2) -> Iterator[None]:
             held.enter_context(lock.acquire(timeout=wait))
             leased = lease.exists()  # by a node that mounts this folder without flock
         except filelock.Timeout:
-            raise UserError(busy) from None
+            raise Busy(busy) from None
         except OSError as error:
             if error.errno not in _NO_FLOCK:
                 raise
@@ -58,7 +58,7 @@ def _lease(path: Path, busy: str, wait: float) -> filelock.AcquireReturnProxy:
     try:
         return lease.acquire(2 * LEASE_SECONDS, cancel_check=lambda: _touched(path) not in silent)
     except filelock.Timeout:
-        raise UserError(busy) from None
+        raise Busy(busy) from None
 
 
 def _touched(path: Path) -> int | None:

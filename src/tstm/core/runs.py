@@ -15,7 +15,6 @@ from tstm.core.locks import locked
 FORMAT = 1
 EVALUATION_FORMAT = 1
 LOCK = ".lock"
-BUSY = "Another process is working in"
 
 
 class RunFolder:
@@ -64,7 +63,7 @@ class RunFolder:
 
     def locked(self) -> AbstractContextManager[None]:
         self.path.mkdir(parents=True, exist_ok=True)
-        busy = f"{BUSY} {self.path}. Wait for it, or choose another --out."
+        busy = f"Another process is working in {self.path}. Wait for it, or choose another --out."
         return locked(self.path / LOCK, busy)
 
     def stage_summary(self, stage: str) -> dict[str, Any] | None:

@@ -1,7 +1,6 @@
 """Hand commands to free slots until each has finished or failed."""
 
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import CancelledError
 from dataclasses import replace
@@ -13,14 +12,14 @@ from distributed import Future, KilledWorker
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.sweep.pools import Pool
-from tstm.sweep.task import Outcome, Place, run_command
+from tstm.sweep.task import Interrupted, Place, run_command
 
 if TYPE_CHECKING:
     from tstm.sweep.plan import Command
 
-TRIES = 3
-"""For a command that is ended from outside without having saved anything new. Within each try,
-Dask reruns it if its worker dies."""
+RETRIES = 2
+"""Dask's, of an interrupted command. It also reruns one whose worker dies. When it gives up, a
+command that has saved anything new is submitted again."""
 
 
 def dispatch(
@@ -36,12 +35,11 @@ def dispatch(
     `scenes` has each run's, and `earlier` what was yielded for the commands of another pool.
     `objection` is asked before each start. If it names a cause, the waiting commands fail with it.
 
-    No more are submitted than there are slots. Dask would queue the rest at particular workers,
-    where one may wait for hours while another worker is idle.
+    No more are submitted than there are slots. Dask binds a task that has a resource or a
+    dependency to a worker at once, where it may wait for hours while another worker is idle.
     """
-    waiting, running = list(commands), dict[Future, "Command"]()
-    done, tries, idle = dict(earlier), Counter[str](), False
-    saved: dict[str, int] = {}
+    waiting, running = list(commands), dict[Future, tuple["Command", int]]()
+    done, idle = dict(earlier), False
     while True:
         for command in [c for c in waiting if c.after and done.get(c.after)]:
             waiting.remove(command)
@@ -62,24 +60,24 @@ def dispatch(
             waiting, starting = [], []
         for command in starting:
             waiting.remove(command)
-            saved[command.name] = _last_saved(place.out / command.name)
-            tries[command.name] += 1
             here = replace(place, threads=place.threads or pool.threads())
             words = [*command.words, "--device", pool.device, "--threads", str(here.threads)]
             task = run_command, here, command.name, words, scenes.get(command.name)
-            running[pool.client.submit(*task, pure=False, resources=resources or None)] = command
+            saved = _last_saved(place.out / command.name)
+            future = pool.client.submit(
+                *task, pure=False, resources=resources or None, retries=RETRIES
+            )
+            running[future] = command, saved
             log.info("Started %s", command.name)
         for future in _ended(list(running)):
-            command, outcome = running.pop(future), _outcome(future)
+            command, saved = running.pop(future)
+            failure, interrupted = _outcome(future)
             future.release()  # or Dask would run it again if the worker with its result died
-            if _last_saved(place.out / command.name) != saved[command.name]:
-                tries[command.name] = 0
-            if outcome.interrupted and tries[command.name] < TRIES:
-                log.warning("%s will be resumed. %s", command.name, outcome.failure)
+            if interrupted and _last_saved(place.out / command.name) != saved:
                 waiting.insert(0, command)
-                continue
-            done[command.name] = outcome.failure
-            yield command.name, outcome.failure
+            else:
+                done[command.name] = failure
+                yield command.name, failure
 
 
 def _last_saved(run: Path) -> int:
@@ -100,15 +98,18 @@ def _ended(futures: list[Future]) -> list[Future]:
     return []
 
 
-def _outcome(future: Future) -> Outcome:
+def _outcome(future: Future) -> tuple[str | None, bool]:
+    """The cause of a failure, and whether it came from outside."""
     try:
-        return future.result()
+        return future.result(), False
     except CancelledError:
         raise _lost() from None
+    except Interrupted as error:
+        return str(error), True
     except KilledWorker:
-        return Outcome("Its worker died again and again.", interrupted=True)
+        return "Its worker died again and again.", True
     except Exception as error:  # whatever went wrong on the worker is this command's failure alone
-        return Outcome(f"{type(error).__name__} on the worker: {error}")
+        return f"{type(error).__name__} on the worker: {error}", False
 
 
 def _lost() -> UserError:

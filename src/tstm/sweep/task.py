@@ -9,6 +9,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from distributed import get_worker
 
 from tstm.core.errors import UserError
 from tstm.core.files import read_json
-from tstm.core.runs import BUSY, RunFolder
+from tstm.core.runs import RunFolder
 from tstm.report import manifest
 
 INTERRUPTIONS = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGHUP, -signal.SIGINT, 130)
@@ -28,11 +29,8 @@ ENDED_EARLY = (
 )
 
 
-@dataclass(frozen=True)
-class Outcome:
-    failure: str | None = None
-    interrupted: bool = False
-    """It was ended from outside, so another try may finish it."""
+class Interrupted(Exception):
+    """The command was ended from outside, so another try may finish it."""
 
 
 @dataclass(frozen=True)
@@ -55,22 +53,25 @@ def dask_setup(worker: object) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
 
 
-def run_command(place: Place, name: str, words: list[str], scenes: list[str] | None) -> Outcome:
-    """`scenes` are those in which a run must be scored. A segmenter has None."""
+def run_command(place: Place, name: str, words: list[str], scenes: list[str] | None) -> str | None:
+    """Returns the cause of a failure that Dask should not retry.
+
+    `scenes` are those in which a run must be scored. A segmenter has None.
+    """
     worker = get_worker()
     key = worker.get_current_task()
     for needed in (place.out / manifest.NAME, place.working_folder):
         if not needed.exists():
-            return Outcome(f"The worker {worker.address} cannot see {needed}. Share that folder.")
+            return f"The worker {worker.address} cannot see {needed}. Share that folder."
     log_file = place.log_file(name)
     log_file.parent.mkdir(parents=True, exist_ok=True)
-    with log_file.open("ab", buffering=0) as log:
+    with log_file.open("ab", buffering=0) as log, tempfile.TemporaryFile() as told:
         log.write(os.fsencode(f"\n$ tstm {shlex.join(words)}\n"))
         start = log.tell()
         with subprocess.Popen(
-            [sys.executable, "-P", "-u", "-m", f"{__package__}.child", *words],
+            [sys.executable, "-P", "-u", "-m", "tstm.cli.child", *words],
             stdin=subprocess.PIPE,
-            stdout=log,
+            stdout=told,
             stderr=log,
             cwd=place.working_folder,
             env=child_environment(os.environ, place, worker.name),
@@ -82,14 +83,19 @@ def run_command(place: Place, name: str, words: list[str], scenes: list[str] | N
                 task = worker.state.tasks.get(key)
                 if task is None or task.state == "cancelled" or "clos" in worker.status.name:
                     break
-    if (status := child.wait()) == 0:
-        return Outcome(None if has_finished(RunFolder(place.out / name), scenes) else ENDED_EARLY)
-    with log_file.open("rb") as written:
-        written.seek(max(start, log_file.stat().st_size - 4000))
-        ending = written.read().decode(errors="replace")
-    failure = cause(status, ending)
-    # The lock may be that of this run's last try, which a lost worker has yet to end.
-    return Outcome(failure, status in INTERRUPTIONS or failure.startswith(BUSY))
+        if (status := child.wait()) == 0:
+            return None if has_finished(RunFolder(place.out / name), scenes) else ENDED_EARLY
+        told.seek(0)
+        failure = " ".join(told.read(2000).decode(errors="replace").split())
+        if not failure:  # a signal or C code ended it
+            with log_file.open("rb") as written:
+                written.seek(max(start, log_file.stat().st_size - 4000))
+                failure = cause(status, written.read().decode(errors="replace"))
+        # A lock may be that of this run's last try, which a lost worker has yet to end.
+        if status in (*INTERRUPTIONS, os.EX_TEMPFAIL):
+            log.write(os.fsencode(f"\nInterrupted. {failure}\n"))
+            raise Interrupted(failure)
+    return failure
 
 
 def has_finished(run: RunFolder, scenes: list[str] | None) -> bool:
