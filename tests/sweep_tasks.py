@@ -28,8 +28,12 @@ class Stalling(toy.Toy):
 
 
 class Broken(toy.Toy):
+    """It passes the sweep's own trial, and fails in each of its commands."""
+
     def step(self, action):
-        raise ZeroDivisionError("the gearbox fell off")
+        if sys.argv[1:2] in (["segmenter"], ["train"]):
+            raise ZeroDivisionError("the gearbox fell off")
+        return super().step(action)
 
 
 class Quitting(toy.Toy):

@@ -62,7 +62,9 @@ def tls_settings(security):
 def results(run):
     weights = {name: w.tobytes() for name, w in load_file(run / "policy.safetensors").items()}
     rows = [row | {"seconds": 0} for row in read_metrics(run / "rl")]
-    return json.loads((run / "evaluation.json").read_text())["scenes"], rows, weights
+    scenes = json.loads((run / "evaluation.json").read_text())["scenes"]
+    scores = {name: score | {"conditions": None} for name, score in scenes.items()}  # the task's id
+    return scores, rows, weights
 
 
 @contextmanager
@@ -232,7 +234,8 @@ def test_a_command_that_exits_with_0_before_its_end_has_failed(tmp_path, capsys)
     assert main(command(tmp_path, *task, "--view.shrink", "1", "--workers", "1")) != 0
     said = capsys.readouterr().err
     summary = said.partition("2 of 2 run(s) failed:")[2]
-    assert "Finished" not in said and summary.count("before its work was done") == 2
+    assert "Finished" not in said
+    assert "it called exit(0)" in summary and "before its work was done" in summary
 
 
 def test_a_run_has_finished_only_with_all_of_its_scores_and_files(own_toy_run):
