@@ -64,6 +64,14 @@ def test_published_figures_stand_beside_ours_and_look_different(page):
         assert ours != theirs
 
 
+def test_the_best_entry_is_bold_and_each_figure_leads_to_its_pdf(page, site):
+    cells = "[aria-label='Return on reach'] td:nth-child(2) a"
+    weights = f'[...document.querySelectorAll("{cells}")].map(a => getComputedStyle(a).fontWeight)'
+    assert page.value(weights) == ["400", "700", "400"]
+    files = {Path(unquote(urlparse(url).path)) for url in page.all("figure .pdf", "href")}
+    assert len(files) == 2 and files == set(site.glob("report/figures/*"))
+
+
 def test_a_cell_leads_to_its_runs_and_they_to_their_folders(page, site):
     targets = page.all("td a.ours", "hash")
     assert set(targets) == {f"#{name}" for name in page.all(".runs", "id")}

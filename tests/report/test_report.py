@@ -26,7 +26,7 @@ KEY = "metric", "task", "method", "scene"
 @pytest.fixture(autouse=True)
 def no_drawing(monkeypatch):
     """The slow part. The browser's test looks at the curves."""
-    monkeypatch.setattr("tstm.report.figures._draw", lambda *_: b"")
+    monkeypatch.setattr("tstm.report.write.curve_pictures", lambda *_: [])
 
 
 def rows(path):
@@ -151,9 +151,51 @@ def test_the_interval_resamples_within_tasks_as_scipy_does():
 
 
 def test_a_curve_averages_the_seeds_that_got_so_far():
-    steps, mean, spread = mean_curve([[(10, 1), (20, 2), (30, 6)], [(10, 3), (20, 2)]])
+    steps, mean, spread, seeds = mean_curve([[(10, 1), (20, 2), (30, 6)], [(10, 3), (20, 2)]])
     assert (list(steps), list(mean)) == ([10, 20, 30], [2, 2, 6])
-    assert list(spread) == pytest.approx([2**0.5, 0, 0])
+    assert list(spread) == pytest.approx([2**0.5, 0, 0]) and list(seeds) == [2, 2, 1]
+
+
+def test_a_curve_keeps_shared_steps_and_gathers_others_in_spans():
+    assert list(mean_curve([[(10, 1), (20, 2), (25, 6)]] * 2).steps) == [10, 20, 25]
+    steps, mean, _, _ = mean_curve([[(9, 1), (20, 2)], [(10, 3), (17, 6)]])
+    assert (list(steps), list(mean)) == ([10, 20], [2, 4])
+
+
+def test_curves_are_written_as_csv(tmp_path):
+    for seed in range(2):
+        lines = [{"agent_step": 10, "return": seed}, {"agent_step": 10, "evaluation/test1": 4}]
+        lines += [{"agent_step": 25, "return": -7}] * seed
+        run = make_run(tmp_path / str(seed), seed=seed, method="=mine")
+        (run / "rl/metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    report(tmp_path)
+    found = rows(tmp_path / "report/curves.csv")
+    assert {(row["task"], row["method"]) for row in found} == {("reach", "'=mine")}
+    names = "agent_step", "return", "std", "n"
+    assert [(row["kind"], row["scene"], *numbers(row, *names)) for row in found] == [
+        ("training", "train", 10, 0.5, pytest.approx(0.5**0.5), 2),
+        ("training", "train", 25, -7, None, 1),
+        ("evaluation", "test1", 10, 4, 0, 2),
+    ]
+
+
+def test_the_best_measured_figure_of_each_column_is_bold(tmp_path):
+    make_run(tmp_path / "a", {"train": -1.01, "test1": 2.0, "test2": 0.504, "test3": 1})
+    make_run(tmp_path / "b", {"train": -1.04, "test1": 2.1, "test2": 0.501}, method="sac")
+    make_run(tmp_path / "c", 1, task="walker_walk")
+    made, _ = report(tmp_path)
+    markdown, latex = ((tmp_path / f"report/tables.{kind}").read_text() for kind in ("md", "tex"))
+    ours = "| TSTM (n=1) | **-1.0** | 2.0 | **0.504** | 1.0 |"
+    assert markdown.count(ours) == 2  # returns and IQM
+    assert "| SAC | **-1.0** (n=1) | **2.1** (n=1) | 0.501 (n=1) | no result" in markdown
+    assert "| SAC (n=1) | **1.5** |  |\n" in markdown and "| TSTM (n=1) | 2.0 | 2.0 |" in markdown
+    assert not [line for line in markdown.splitlines() if "published*" in line and "**" in line]
+    for section in markdown.split("## ")[1:]:
+        alone = section.startswith(("Return on walker", "IQM on walker", "Mask IoU", "Warnings"))
+        assert ("**" in section) == ("Bold:" in section) == (not alone)
+    assert r"TSTM (n=1) & \textbf{\boldmath $-$1.0} & 2.0 & \textbf{\boldmath 0.504} &" in latex
+    assert made.page.read_text().count('"ours best"') == markdown.count("**") // 2
+    assert "*" not in made.summary
 
 
 def test_other_settings_make_other_rows_with_their_own_published_figures(tmp_path):
@@ -333,6 +375,12 @@ def test_mistakes_are_refused_and_no_file_of_the_users_is_replaced(tmp_path, cap
     assert "is a file" in refusal("run", "index.html")
     assert (tmp_path / "index.html").read_text() == "my home page"
     assert not (tmp_path / "out").exists()
+
+    page = tstm.write_report(tmp_path / "run", tmp_path / "old").page
+    page.write_text(page.read_text().replace("curves.csv", ""))  # as the first release wrote it
+    assert "curves.csv is not part of a tstm report" in refusal("run", "old")
+    (tmp_path / "run/figures").touch()
+    assert "figures is not part of a tstm report" in refusal("run", "run")
 
 
 def test_suites_are_never_mixed_and_one_that_is_not_pooled_has_no_average(tmp_path, monkeypatch):

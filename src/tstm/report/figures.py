@@ -6,19 +6,33 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from tstm.report.groups import Group, by_task
+from tstm.report.pdfs import Pdfs
 from tstm.report.results import Curve
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 POINTS = 50
 LINES_IN_A_FIGURE = 20
 MOST_PREVIEWS = 24
+_STYLE: Any = {
+    "font.size": 8,
+    "axes.titlesize": 8,
+    "figure.titlesize": 9,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tstm",
+    "text.parse_math": False,
+    "text.usetex": False,
+}
 
 
 @dataclass(frozen=True)
@@ -26,29 +40,48 @@ class Picture:
     caption: str
     addresses: list[str]
     """Data URLs, so that the page stands alone."""
+    pdfs: list[str]
     anchor: str = ""
 
 
-def mean_curve(curves: list[Curve]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Steps, and the mean and standard deviation across the seeds that have reached each.
+class MeanCurve(NamedTuple):
+    steps: np.ndarray
+    mean: np.ndarray
+    spread: np.ndarray
+    seeds: np.ndarray
 
-    A seed's value is its mean return over one of at most `POINTS` equal spans of steps.
+
+def mean_curve(curves: list[Curve]) -> MeanCurve:
+    """Across the seeds that have reached each step.
+
+    Unless the seeds share a few steps, a seed's value is its mean return over one of at most
+    `POINTS` equal spans, and the step is that span's end.
     """
-    last = max(max(step for step, _ in curve) for curve in curves) or 1
-    count = min(POINTS, max(map(len, curves)))
-    values = np.full((len(curves), count), np.nan)
+    ends = np.unique([step for curve in curves for step, _ in curve])
+    if len(ends) > (count := min(POINTS, max(map(len, curves)))):
+        ends = np.arange(1, count + 1) * ends[-1] / count
+    values = np.full((len(curves), len(ends)), np.nan)
     for row, curve in zip(values, curves, strict=True):
         steps, returns = np.array(curve).T
-        spans = (np.ceil((steps / last * count).round(9)).astype(int) - 1).clip(0)
-        hits = np.bincount(spans, minlength=count)
-        np.divide(np.bincount(spans, returns, count), hits, out=row, where=hits > 0)
+        spans = np.searchsorted(ends[:-1], steps)
+        hits = np.bincount(spans, minlength=len(ends))
+        np.divide(np.bincount(spans, returns, len(ends)), hits, out=row, where=hits > 0)
     known = np.ma.masked_invalid(values)
-    seen = known.count(0) > 0
-    spread = known.std(0, ddof=1).filled(0)
-    return (np.arange(1, count + 1) * last / count)[seen], known.mean(0).data[seen], spread[seen]
+    columns = ends, known.mean(0).data, known.std(0, ddof=1).filled(0), known.count(0)
+    return MeanCurve(*(column[known.count(0) > 0] for column in columns))
 
 
-def curve_pictures(groups: list[Group]) -> Iterator[Picture]:
+def mean_curves(group: Group) -> dict[str, MeanCurve]:
+    """By scene. The training episodes have the empty name."""
+    return {
+        scene: mean_curve([run.curves[scene] for run in group.runs if scene in run.curves])
+        for scene in dict.fromkeys(scene for run in group.runs for scene in run.curves)
+    }
+
+
+def curve_pictures(groups: list[Group], pdfs: Pdfs) -> Iterator[Picture]:
+    from matplotlib import rc_context
+
     labels = list(dict.fromkeys(group.label for group in groups))
     for task, own in by_task(groups).items():
         drawn = [group for group in own if any(run.curves for run in group.runs)]
@@ -56,74 +89,98 @@ def curve_pictures(groups: list[Group]) -> Iterator[Picture]:
             some = drawn[start : start + LINES_IN_A_FIGURE]
             # A row keeps its colour from task to task, while there are colours enough.
             order = labels if len(labels) <= LINES_IN_A_FIGURE else [g.label for g in some]
-            yield Picture(task, [_data_url("svg+xml", _draw(some, order))])
+            with rc_context(_STYLE), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Glyph .* missing")  # a browser has more
+                figure, content = _draw(some, order), io.BytesIO()
+                pdf = pdfs.add(f"curves {task}", figure)
+                figure.set_layout_engine("none")  # it is laid out, which is the slow part
+                figure.savefig(content, format="svg", bbox_inches="tight", metadata={"Date": None})
+            yield Picture(task, [_data_url("svg+xml", content.getvalue())], [pdf])
 
 
-def mask_pictures(groups: list[Group]) -> Iterator[Picture]:
+def mask_pictures(groups: list[Group], pdfs: Pdfs) -> Iterator[Picture]:
     """For the first seed of a group that has masks. Tasks take turns until the page is full."""
-    turns = chain.from_iterable(zip_longest(*map(_previews, by_task(groups).values())))
-    for _, picture in zip(range(MOST_PREVIEWS), filter(None, turns), strict=False):
-        yield picture
+    turns = chain.from_iterable(zip_longest(*(_previews(own) for own in by_task(groups).values())))
+    for group, seed, stills in islice(filter(None, turns), MOST_PREVIEWS):
+        name = f"{group.task} {group.label}"
+        files = [pdfs.add(f"{kind} {name}", _framed(still)) for kind, still in stills.items()]
+        caption = f"{group.label} on {group.task}, seed {seed}"
+        yield Picture(caption, [*map(_thumbnail, stills.values())], files, group.anchor)
 
 
-def _previews(groups: list[Group]) -> Iterator[Picture]:
+def _previews(groups: list[Group]) -> Iterator[tuple[Group, int, dict[str, Image.Image]]]:
     for group in groups:
         for run in group.runs:
             if sheet := _still(run.path / "mask_check" / "masks.png"):
-                stills = [sheet, *filter(None, [_still(run.path / "preview.gif")])]
-                caption = f"{group.label} on {group.task}, seed {run.seed}"
-                yield Picture(caption, stills, group.anchor)
+                policy = _still(run.path / "preview.gif")
+                yield group, run.seed, {"masks": sheet} | ({"policy": policy} if policy else {})
                 break
 
 
-def _still(path: Path) -> str | None:
+def _still(path: Path) -> Image.Image | None:
     """A picture, or the middle of an animation; None if it is missing or damaged."""
-    content = io.BytesIO()
     try:
         with Image.open(path) as image:
             image.seek(min(getattr(image, "n_frames", 1) // 2, 20))
-            still = image.convert("RGB")
+            return image.convert("RGB")
     except (OSError, EOFError):
         return None
+
+
+def _thumbnail(still: Image.Image) -> str:
+    content = io.BytesIO()
     still.thumbnail((700, 300))
     still.save(content, "jpeg", quality=90, subsampling=0)
     return _data_url("jpeg", content.getvalue())
 
 
-def _draw(groups: list[Group], order: list[str]) -> bytes:
-    from matplotlib import rc_context
+def _framed(still: Image.Image) -> "Figure":
+    """With every pixel as it is."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(still.width / 150, still.height / 150))
+    figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[]).imshow(
+        np.array(still), interpolation="none"
+    )
+    return figure
+
+
+def _draw(groups: list[Group], order: list[str]) -> "Figure":
+    """As wide as a paper's column or, with several scenes, as its page."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    found = (scene for group in groups for run in group.runs for scene in run.curves)
-    scenes = sorted(dict.fromkeys(found), key=bool)
-    columns = min(len(scenes), 3)
-    rows = math.ceil(len(scenes) / columns)
-    content, handles = io.BytesIO(), {}
-    style: Any = {"svg.fonttype": "none", "svg.hashsalt": "tstm", "text.parse_math": False}
-    with rc_context(style | {"text.usetex": False, "font.size": 9}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser draws the text
-        figure = Figure(figsize=(7.5, 4) if len(scenes) == 1 else (1.6 + 3 * columns, 3 * rows))
-        figure.subplots_adjust(hspace=0.4, wspace=0.25)
-        for number, scene in enumerate(scenes, 1):
-            axes = figure.add_subplot(rows, columns, number)
-            for group in groups:
-                if curves := [run.curves[scene] for run in group.runs if scene in run.curves]:
-                    steps, mean, spread = mean_curve(curves)
-                    dashed, colour = divmod(order.index(group.label), 10)
-                    shape = ("." if len(steps) < 10 else "") + ("--" if dashed else "-")
-                    (handles[group.label],) = axes.plot(steps, mean, shape, color=f"C{colour}")
-                    band = mean - spread, mean + spread
-                    axes.fill_between(steps, *band, color=f"C{colour}", alpha=0.15, linewidth=0)
-            title = f"evaluation in {scene}" if scene else "training episodes, exploring"
-            axes.set(title=title, xlabel="agent steps", ylabel="return", xlim=(0, None))
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-            axes.spines[["top", "right"]].set_visible(False)
-        names = ["".join(filter(str.isprintable, label)) for label in handles]
-        lines, corner = list(handles.values()), (0.91, 0.9)
-        figure.legend(lines, names, loc="upper left", bbox_to_anchor=corner, frameon=False)
-        figure.savefig(content, format="svg", bbox_inches="tight", metadata={"Date": None})
-    return content.getvalue()
+    curves = {group.label: mean_curves(group) for group in groups}
+    scenes = sorted(dict.fromkeys(chain.from_iterable(curves.values())), key=bool)
+    columns = 2 if len(scenes) == 4 else min(len(scenes), 3)
+    rows, width = math.ceil(len(scenes) / columns), 3.3 if columns == 1 else 6.8
+    figure, handles = Figure(figsize=(width, 0.5 + 1.8 * rows), layout="constrained"), {}
+    for place, scene in enumerate(scenes):
+        first = figure.axes[0] if place else None
+        axes = figure.add_subplot(rows, columns, place + 1, sharex=first, sharey=first)
+        for label in (label for label in curves if scene in curves[label]):
+            steps, mean, spread, _ = curves[label][scene]
+            dashed, colour = divmod(order.index(label), 10)
+            shape = ("." if len(steps) < 10 else "") + ("--" if dashed else "-")
+            (handles[label],) = axes.plot(steps, mean, shape, color=f"C{colour}", linewidth=1.2)
+            band = mean - spread, mean + spread
+            axes.fill_between(steps, *band, color=f"C{colour}", alpha=0.15, linewidth=0)
+        axes.set_title(f"evaluation in {scene}" if scene else "training episodes, exploring")
+        axes.set_xlabel("agent steps" if place + columns >= len(scenes) else "")
+        axes.set_ylabel("" if place % columns else "return")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].set_xlim(0, None)
+    figure.suptitle(_printable(groups[0].task), weight="bold")
+    names = list(map(_printable, handles))
+    across = max(1, int(width / (0.45 + 0.07 * max(map(len, names)))))
+    below: Any = {"loc": "upper center", "bbox_to_anchor": (0.5, 0.01), "columnspacing": 1}
+    figure.legend(list(handles.values()), names, ncols=across, frameon=False, **below)
+    return figure
+
+
+def _printable(text: str) -> str:
+    return "".join(filter(str.isprintable, text))
 
 
 def _data_url(kind: str, content: bytes) -> str:

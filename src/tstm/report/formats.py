@@ -1,4 +1,4 @@
-"""The tables as Markdown, LaTeX and CSV. In each, what users named stays plain text."""
+"""The results as Markdown, LaTeX and CSV. In each, what users named stays plain text."""
 
 import csv
 import io
@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tstm.report.figures import mean_curves
 from tstm.report.groups import Group
 from tstm.report.tables import Table
 
@@ -28,10 +29,11 @@ _LATEX = {
 
 
 def caption(table: Table) -> str:
+    note = table.note + " Bold: the best measured figure of its column." * bool(table.best)
     if not table.sources:
-        return table.note
+        return note
     return (
-        f"{table.note} Published figures were not measured here, and come from full-length "
+        f"{note} Published figures were not measured here, and come from full-length "
         f"training on a GPU. Sources: {' / '.join(table.sources)}."
     )
 
@@ -43,7 +45,7 @@ def markdown(tables: list[Table], warnings: list[str]) -> str:
     for table in tables:
         rows = [[_markdown(name) for name in ("method", *table.columns)]]
         rows.append([":--", *["--:"] * len(table.columns)])
-        rows += _text_rows(table, _markdown, str, "*{}*".format)
+        rows += _text_rows(table, _markdown, str, "*{}*".format, "**{}**".format)
         lines = "\n".join(f"| {' | '.join(row)} |" for row in rows)
         blocks += [f"## {_markdown(table.title)}", lines, _markdown(caption(table))]
     return "\n\n".join(blocks) + "\n"
@@ -53,11 +55,12 @@ def latex(tables: list[Table], warnings: list[str]) -> str:
     def number(text: str) -> str:
         return text.replace("-", "$-$").replace("±", r"$\pm$")
 
+    bold = r"\textbf{{\boldmath {}}}".format
     lines = [r"% Needs \usepackage{booktabs,graphicx}."]
     lines += [f"% Warning: {_one_line(warning)}" for warning in warnings]
     for table in tables:
         rows = [[_latex(name) for name in ("method", *table.columns)]]
-        rows += _text_rows(table, _latex, number, r"\textit{{{}}}".format)
+        rows += _text_rows(table, _latex, number, r"\textit{{{}}}".format, bold)
         head, *body = (" & ".join(row) + r" \\" for row in rows)
         lines += [
             "",
@@ -75,7 +78,7 @@ def latex(tables: list[Table], warnings: list[str]) -> str:
 
 
 def terminal(table: Table) -> str:
-    rows = [["method", *table.columns], *_text_rows(table, _one_line, str, str)]
+    rows = [["method", *table.columns], *_text_rows(table, _one_line, str, str, str)]
     return f"{_one_line(table.title)}\n{aligned(rows)}"
 
 
@@ -119,22 +122,35 @@ def runs_csv(groups: list[Group], link: Callable[[Path], str]) -> str:
     return _csv(rows)
 
 
+def curves_csv(groups: list[Group]) -> str:
+    """A line for each point of the learning curves."""
+    names = "task method kind scene agent_step return std n"
+    rows: list[list[Any]] = [names.split()]
+    for group in groups:
+        for scene, curve in mean_curves(group).items():
+            about = group.task, group.label, "evaluation" if scene else "training", scene or "train"
+            for step, mean, spread, n in zip(*(column.tolist() for column in curve), strict=True):
+                rows.append([*about, round(step), mean, spread if n > 1 else None, n])
+    return _csv(rows)
+
+
 def _text_rows(
     table: Table,
     escape: Callable[[str], str],
     number: Callable[[str], str],
     slanted: Callable[[str], str],
+    bold: Callable[[str], str],
 ) -> Iterator[list[str]]:
     """Each row, and under it the published one. A count that all cells share is given once."""
     for label, cells in table.rows.items():
         counts = {cell.count for cell in cells if cell}
         shared = f" ({counts.pop()})" if len(counts) == 1 else ""
-        figures = [
-            number(cell.figure(table.digits)) + ("" if shared else f" ({cell.count})")
-            if cell
-            else ""
-            for cell in cells
-        ]
+        figures = [""] * len(cells)
+        for column, cell in enumerate(cells):
+            if cell:
+                text = number(cell.figure(table.digits))
+                text = bold(text) if (label, column) in table.best else text
+                figures[column] = text if shared else f"{text} ({cell.count})"
         yield [escape(label) + shared, *figures]
         theirs = [slanted(number(str(c.published))) if c and c.published else "" for c in cells]
         for name in {c.published.name for c in cells if c and c.published}:

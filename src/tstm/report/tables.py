@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean, stdev
 
 from tstm.envs.suites import Suite, suites_by_task
@@ -37,13 +37,19 @@ class Cell:
     def figure(self, digits: int | None) -> str:
         if self.value is None:
             return "no result"
-        digits = digits or decimals([self.value, self.spread or 0, *(self.interval or ())])
+        digits = self._digits(digits)
         text = f"{self.value:z.{digits}f}"
         if self.spread is not None:
             text += f" ± {self.spread:.{digits}f}"
         if self.interval is not None:
             text += f" [{self.interval[0]:z.{digits}f}, {self.interval[1]:z.{digits}f}]"
         return text
+
+    def printed(self, digits: int | None) -> float | None:
+        return None if self.value is None else round(self.value, self._digits(digits))
+
+    def _digits(self, given: int | None) -> int:
+        return given or decimals([self.value or 0, self.spread or 0, *(self.interval or ())])
 
     @property
     def count(self) -> str:
@@ -63,6 +69,19 @@ class Table:
     """None: as many as each cell needs."""
     unit: float = 1
     """What a cell's numbers are multiplied by to give the CSV's."""
+    lower_is_better: bool = False
+
+    @cached_property
+    def best(self) -> set[tuple[str, int]]:
+        """The row and column of each best figure, as printed. A figure with no rival is none."""
+        found = set()
+        for column, cells in enumerate(zip(*self.rows.values(), strict=True)):
+            shown = zip(self.rows, (c and c.printed(self.digits) for c in cells), strict=True)
+            values = {label: value for label, value in shown if value is not None}
+            if len(values) > 1:
+                top = (min if self.lower_is_better else max)(values.values())
+                found |= {(label, column) for label in values if values[label] == top}
+        return found
 
     @property
     def sources(self) -> list[str]:
@@ -150,7 +169,7 @@ def _returns(groups: list[Group]) -> Table:
     rows = _scene_columns(groups, scenes, lambda row, scene: _score(row[0], scene))
     notes = {note for group in groups for run in group.runs for note in run.notes.values()}
     if added := "; ".join(sorted(_elsewhere(groups))):
-        notes.add(f"Scored in another task, or with other data or code, without training: {added}.")
+        notes.add(f"Scored in another task, or with other data or code: {added}.")
     note = " ".join([SPREAD, *sorted(notes - {""})])
     places = [(groups[0].task, scene) for scene in scenes]
     return Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)
@@ -216,7 +235,8 @@ def _time(groups: list[Group]) -> Table:
     rows = _task_columns(groups, cell) if timed else {}
     tasks = list(by_task(groups))
     places = [(task, "") for task in tasks]
-    return Table("Time", f"Wall-clock time in {unit}", note, tasks, rows, places, 1, seconds)
+    title = f"Wall-clock time in {unit}"
+    return Table("Time", title, note, tasks, rows, places, 1, seconds, lower_is_better=True)
 
 
 def _ious(groups: list[Group]) -> Table:
