@@ -67,7 +67,7 @@ def test_mean_spread_count_and_published_figures_in_every_format(tmp_path):
     assert numbers(cells["seconds", "reach", "TSTM", ""], "value", "std") == [180, 60]
     assert (made.warnings, made.unfinished) == ([], [])
     markdown, latex = ((tmp_path / f"report/tables.{kind}").read_text() for kind in ("md", "tex"))
-    assert "| TSTM (n=3) | 4.0 ± 5.3 | 5.0 ± 5.3 |" in markdown
+    assert "| TSTM (n=3) | **4.0 ± 5.3** | **5.0 ± 5.3** |" in markdown
     assert "| *TSTM, published* | *33.1 ± 2* |" in markdown
     assert r"SAC (n=1) & $-$3.0 &" in latex
     assert r"\textit{TSTM, published} & \textit{33.1 $\pm$ 2} &" in latex

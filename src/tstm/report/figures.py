@@ -28,6 +28,8 @@ _STYLE: Any = {
     "axes.titlesize": 8,
     "figure.titlesize": 9,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "savefig.bbox": "tight",
+    "savefig.pad_inches": 0.02,
     "svg.fonttype": "none",
     "svg.hashsalt": "tstm",
     "text.parse_math": False,
@@ -94,7 +96,7 @@ def curve_pictures(groups: list[Group], pdfs: Pdfs) -> Iterator[Picture]:
                 figure, content = _draw(some, order), io.BytesIO()
                 pdf = pdfs.add(f"curves {task}", figure)
                 figure.set_layout_engine("none")  # it is laid out, which is the slow part
-                figure.savefig(content, format="svg", bbox_inches="tight", metadata={"Date": None})
+                figure.savefig(content, format="svg", metadata={"Date": None})
             yield Picture(task, [_data_url("svg+xml", content.getvalue())], [pdf])
 
 
@@ -139,9 +141,9 @@ def _framed(still: Image.Image) -> "Figure":
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(still.width / 150, still.height / 150))
-    figure.add_axes((0, 0, 1, 1), frameon=False, xticks=[], yticks=[]).imshow(
-        np.array(still), interpolation="none"
-    )
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.imshow(np.array(still), interpolation="none")
+    axes.set_axis_off()
     return figure
 
 

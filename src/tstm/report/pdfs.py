@@ -31,7 +31,7 @@ class Pdfs:
         names = (f"{stem}-{number}.pdf" if number > 1 else f"{stem}.pdf" for number in count(1))
         name, content = next(n for n in names if n.casefold() not in self._taken), io.BytesIO()
         about = {"Creator": _mark(name), "CreationDate": None}
-        figure.savefig(content, format="pdf", bbox_inches="tight", pad_inches=0.02, metadata=about)
+        figure.savefig(content, format="pdf", metadata=about)
         self._taken.add(name.casefold())
         self._new[name] = content.getvalue()
         return f"{FOLDER}/{name}"
