@@ -26,6 +26,7 @@ from tstm.policy.acting import Perception
 from tstm.policy.networks import projection
 from tstm.policy.settings import NetworkSettings, ViewSettings
 from tstm.policy.trunk import Trunk
+from tstm.rl.feeds import Layout, StoredFeed
 from tstm.rl.learner import Setup
 from tstm.rl.replay import Replay
 from tstm.rl.settings import PpoSettings, SacSettings
@@ -73,23 +74,35 @@ class Projection(BaseFeaturesExtractor):
         return self.layers(states)
 
 
+class States(StoredFeed):
+    @property
+    def layout(self) -> Layout:
+        return {"frames": ((STATE,), np.dtype(np.float32))}
+
+
 def ours(algorithm: str, seed: int) -> Act:
     steps, random, env = STEPS[algorithm], Randomness(seed), make_env()
-    perception = Perception(ViewSettings(once=True), 1, 16, None)  # passes stored rows through
+    feed = States(Perception(ViewSettings(), 1, 16, None), None, DeadLeaves(), SwapSettings())
     networks = NetworkSettings(features=WIDTH, hidden=WIDTH, orthogonal=False)
-    setup = Setup(perception, 1, 1, steps, networks, SAC, SwapSettings(), DeadLeaves(), random)
+    setup = Setup(
+        actions=1,
+        action_repeat=1,
+        steps=steps,
+        networks=networks,
+        sac=SAC,
+        feed=feed,
+        random=random,
+    )
     with seeded_weights(seed):
         learner = (
             Sac(SAC, setup, StateTrunk()) if algorithm == "sac" else Ppo(PPO, setup, StateTrunk())
         )
     actor, warm_up = learner.policy.actor, WARM_UP if algorithm == "sac" else 0
-    single = np.dtype(np.float32)
-    layout = {"frames": ((STATE,), single), "action": ((1,), single), "reward": ((), single)}
-    layout |= {"age": ((), np.dtype(np.int32)), "terminated": ((), np.dtype(bool))}
-    replay = Replay(layout, 2 * steps, 1, setup.device)
+    replay = Replay(feed, 1, 2 * steps, setup.device)
 
     def store(*row: object) -> None:
-        replay.add({name: np.array([value]) for name, value in zip(layout, row, strict=True)})
+        names = "frames", "action", "reward", "age", "terminated"
+        replay.add({name: np.array([value]) for name, value in zip(names, row, strict=True)})
 
     env.reset(seed=seed)
     ended, updates = True, learner.updates_due(warm_up)

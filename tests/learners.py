@@ -1,6 +1,7 @@
 """A recipe's learner with a replay of random steps, as training would have set them up."""
 
 import copy
+from functools import partial
 
 import torch
 import toy
@@ -8,7 +9,7 @@ from tiny import OnePicture
 
 from tstm.envs.tasks import find_task
 from tstm.recipes.resolve import resolve_recipe
-from tstm.rl.collect import Collector, row_layout
+from tstm.rl.collect import Collector
 from tstm.rl.replay import Replay
 from tstm.run.job import EnvFacts
 from tstm.run.policy_file import build_learner
@@ -28,15 +29,11 @@ class Filled:
             student.head.bias.zero_()
         facts = EnvFacts([-1, -1], [1, 1], 1, 10, True, least_reward_scale=0)
         self.learner, self.setup = build_learner(recipe, facts, student, OnePicture((0, 90, 200)))
-        second = recipe.needs.second_view
-        layout = row_layout(self.setup.perception, 2, second)
-        collector = Collector(
-            lambda: find_task(task).make("train", recipe.env),
-            *(self.learner.policy, layout, second, self.setup.images, self.setup.swap, 0, 0),
-        )
-        self.replay = Replay(layout, 200, self.setup.perception.stack, CPU)
+        make_env = partial(find_task(task).make, "train", recipe.env)
+        collector = Collector(make_env, self.learner.policy, self.setup.feed, 0)
+        self.replay = Replay(self.setup.feed, 2, 200, CPU)
         while episodes:
-            rows, total = collector.collect(at_once, at_once)
+            rows, _, total = collector.collect(at_once, at_once)
             self.replay.add(rows)
             episodes -= total is not None
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 import toy
 
-from tstm.core.runs import flatten
+from tstm.core.trees import flatten
 from tstm.envs.tasks import find_task
-from tstm.labels.simulator import random_behaviour, record_clips
+from tstm.labels.source import Recorder
 from tstm.media.leaves import DeadLeaves
 from tstm.recipes.resolve import applies_to, resolve_recipe
-from tstm.rl.collect import Collector, row_layout
+from tstm.rl.collect import Collector
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.replay import Replay
 from tstm.run.job import EnvFacts
@@ -72,16 +72,11 @@ def rig(method, changes=None, recipe="paper", device="cpu"):
         decode, level = segmenter.decode, (logits.amin() + logits.amax()) / 2
         segmenter.decode = lambda *maps: decode(*maps) - level  # so that it keeps part of a frame
     if needs.labels:
-        behaviour = random_behaviour(2, 1, 0)
-        clips = record_clips(env, behaviour, 0, episodes=2, steps=3, window=1, with_masks=True)
+        clips = Recorder("", lambda: env, 0, 1, 1).record("", 2, 3, true_masks=True)
     facts = EnvFacts([-1, -1], [1, 1], 1, toy.STEPS, True)
     learner, setup = build_learner(settings, facts, segmenter, images, torch.device(device), clips)
-    layout = row_layout(setup.perception, 2, needs.second_view)
-    stack = setup.perception.stack if settings.view.once else settings.window
-    replay = Replay(layout, 100, stack, setup.device)
-    collector = Collector(
-        lambda: env, learner.policy, layout, needs.second_view, images, setup.swap, 0, 0
-    )
+    replay = Replay(setup.feed, 2, 100, setup.device)
+    collector = Collector(lambda: env, learner.policy, setup.feed, 0)
     for steps in (10, 10, 5):
         replay.add(collector.collect(steps, 0 if needs.rollout else steps)[0])
     return Rig(learner, setup, replay)
@@ -98,7 +93,7 @@ class Flat:
 
 
 def with_images(built, images):
-    object.__setattr__(built.setup, "images", images)
+    object.__setattr__(built.setup.feed, "images", images)
     return built
 
 

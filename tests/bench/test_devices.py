@@ -13,8 +13,7 @@ from tstm.envs.tasks import find_task
 from tstm.methods.table import METHODS
 from tstm.rl import replay as replay_module
 from tstm.rl.gpu_modes import accelerated_update
-from tstm.rl.pairs import plain_views
-from tstm.rl.replay import PICTURES, Replay, row_bytes
+from tstm.rl.replay import PICTURES, Replay, row_bytes, row_layout
 from tstm.tensors.randomness import Randomness
 
 SMALL = {"sac.batch": 2, "env.size": 44, "networks.hidden": 16, "tstm.projector": 16}
@@ -24,7 +23,7 @@ SMALL = {"sac.batch": 2, "env.size": 44, "networks.hidden": 16, "tstm.projector"
 def prepared(recipe, *switches):
     settings = SMALL | {f"sac.{name}": True for name in switches}
     subject = Subject.of(find_task("toy:ToyClutter-v0"), recipe, settings)
-    return subject, subject.experience(subject.learner()[0].policy, 12)
+    return subject, subject.experience(12)
 
 
 @pytest.mark.parametrize("recipe", ["code", "paper", "quick"])
@@ -33,7 +32,7 @@ def test_an_off_policy_update_never_reads_a_value_back_from_the_device(method, r
     """A tensor on `meta` has no values, so any read, and any mix with a host tensor, raises."""
     settings = tiny(method, recipe) | {"method": method}
     subject = Subject.of(find_task("toy:ToyClutter-v0"), recipe, settings)
-    rows = subject.experience(subject.learner()[0].policy, 12)
+    rows = subject.experience(12)
     learner, setup = copy.deepcopy(subject).learner(torch.device("meta"))
     replay = subject.replay(setup, rows)
     for field in replay.fields.keys() & PICTURES:  # batches must come from the device's own copy
@@ -86,19 +85,19 @@ def test_the_faithful_recipes_change_no_result_for_speed(recipe):
 @pytest.mark.parametrize("home", ["disk", "device"])
 def test_a_replay_gives_the_same_batches_wherever_it_lives(home, tmp_path, monkeypatch):
     subject, rows = prepared("code")
-    perception = subject.learner()[1].perception
-    layout, cpu = subject.layout(perception), torch.device("cpu")
-    plain = Replay(layout, 33, 5, cpu)
+    feed, cpu = subject.learner()[1].feed, torch.device("cpu")
+    actions = len(subject.facts.action_low)
+    plain = Replay(feed, actions, 33, cpu)
     monkeypatch.setattr(replay_module, "has_room", lambda *_: home == "device")
-    other = Replay(layout, 33, 5, cpu, tmp_path / "rl" if home == "disk" else None)
+    other = Replay(feed, actions, 33, cpu, tmp_path / "rl" if home == "disk" else None)
     for replay in 3 * [plain, other]:  # around the ring
         replay.add(rows)
-    restored = Replay(layout, 33, 5, cpu, tmp_path / "rl" if home == "disk" else None)
+    restored = Replay(feed, actions, 33, cpu, tmp_path / "rl" if home == "disk" else None)
     restored.load(tmp_path / "saved", other.save(tmp_path / "saved"), "")
 
     def sample(replay):
         batch = replay.sample(16, Randomness(0))
-        return batch.frames, plain_views(perception, replay, batch.next_frames, batch.next_rows)
+        return batch.views, batch.next_views
 
     for replay in (other, restored):
         torch.testing.assert_close(sample(replay), sample(plain), rtol=0, atol=0)
@@ -108,4 +107,4 @@ def test_a_replay_gives_the_same_batches_wherever_it_lives(home, tmp_path, monke
 
 def test_a_frame_is_stored_once_and_its_masks_as_bits():
     subject, _ = prepared("code")
-    assert row_bytes(subject.layout(subject.learner()[1].perception)) < 44**2 * (3 + 5 / 8) + 32
+    assert row_bytes(row_layout(subject.learner()[1].feed, 2)) < 44**2 * (3 + 5 / 8) + 32

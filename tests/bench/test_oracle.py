@@ -30,7 +30,7 @@ class Noise:
 def prepared(recipe):
     settings = {"sac.batch": BATCH, "env.size": SIZE, "networks.orthogonal": False}
     subject = Subject.of(find_task("toy:ToyClutter-v0"), recipe, settings)
-    rows = subject.experience(subject.learner()[0].policy, 14)
+    rows = subject.experience(14)
     rows["terminated"][[3, 5, 10]] = True
     rows["reward"] += np.linspace(0, 3, len(rows["age"]), dtype=np.float32)
     return subject, rows

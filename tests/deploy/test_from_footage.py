@@ -14,7 +14,7 @@ import tstm
 from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.core.types import mask_iou
-from tstm.labels.table import load_clips
+from tstm.labels.store import load_clips
 
 WITHOUT_OPENGL = """
 import sys

@@ -4,8 +4,7 @@ from footage import cut, disc, save_image, save_sequence
 from PIL import Image
 
 from tstm.core.errors import UserError
-from tstm.labels.davis import check, describe, load
-from tstm.labels.settings import DavisSettings
+from tstm.labels.sources.davis import DavisSettings, check, describe, load
 
 AREA = int(disc(0, 64, 48).sum())
 

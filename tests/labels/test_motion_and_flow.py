@@ -4,7 +4,7 @@ import pytest
 
 from tstm.core.errors import UserError
 from tstm.core.types import Clip, mask_iou
-from tstm.labels import flow, motion
+from tstm.labels.sources import flow, motion
 
 ROWS, COLUMNS = np.indices((64, 64))
 SOURCES = [(motion, motion.MotionSettings()), (flow, flow.FlowSettings(pairs=12))]

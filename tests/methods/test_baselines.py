@@ -33,7 +33,7 @@ def test_sac_reads_frames_as_stored_and_its_actor_leaves_the_trunk_alone():
     steps = spy(sac, "improve_actor")
     learner.update(replay)
     batch, (views, features, _) = batches[0][-1], steps[0]
-    assert torch.equal(views, batch.frames) and torch.equal(targets[0][1], batch.next_frames)
+    assert torch.equal(views, batch.views) and torch.equal(targets[0][1], batch.next_views)
     trunk, head = weights(sac.critic.trunk), weights(sac.actor.mlp)
     sac.improve_actor(views, features)
     assert torch.equal(trunk, weights(sac.critic.trunk))
@@ -62,7 +62,7 @@ def test_each_recipe_shifts_the_next_frames_or_not(method, recipe):
     before = copy.deepcopy(front)
     learner.update(replay)
     batch, next_views, _ = targets[0]
-    as_in_acting = torch.allclose(next_views, before(batch.next_frames), atol=1e-3)
+    as_in_acting = torch.allclose(next_views, before(batch.next_views), atol=1e-3)
     assert as_in_acting == (recipe == "quick" or (method, recipe) == ("madi", "paper"))
 
 
@@ -92,7 +92,7 @@ def test_svea_weighs_both_views_equally():
         return sum(F.mse_loss(values[:, head], target.value) for head in (0, 1)).item()
 
     assert loss.item() == pytest.approx(td(views) / 2 + td(views / 2 + 50) / 2, rel=1e-4)
-    assert not torch.equal(views, batch.frames)  # shifted
+    assert not torch.equal(views, batch.views)  # shifted
 
 
 def test_soda_keeps_overlays_out_of_rl():
@@ -135,9 +135,9 @@ def test_guided_gradient_by_hand():
 def test_sgqn_attribution_is_guided_and_leaves_no_gradients(recipe, monkeypatch):
     learner, setup, replay = rig("sgqn", {"networks.orthogonal": False}, recipe)
     critic, batch = learner.sac.critic, replay.sample(3, setup.random)
-    found = learner.attribution(batch.frames, batch.action)
+    found = learner.attribution(batch.views, batch.action)
     assert all(weight.grad is None for weight in critic.parameters())
-    assert not found.requires_grad and not batch.frames.requires_grad
+    assert not found.requires_grad and not batch.views.requires_grad
 
     class Guided(torch.overrides.TorchFunctionMode):
         def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -147,7 +147,7 @@ def test_sgqn_attribution_is_guided_and_leaves_no_gradients(recipe, monkeypatch)
             return result
 
     def gradient():
-        views = batch.frames.clone().requires_grad_()
+        views = batch.views.clone().requires_grad_()
         return torch.autograd.grad(critic(critic.encode(views), batch.action)[:, 0].sum(), views)[0]
 
     monkeypatch.setenv("TSTM_NATIVE", "0")  # for a reference with every ReLU in sight

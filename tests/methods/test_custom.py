@@ -76,10 +76,10 @@ def test_other_results_are_named(train, result, message):
 def test_an_edited_method_is_another_run(train, finished, monkeypatch):
     add = Replay.add
 
-    def interrupted(replay, rows):
+    def interrupted(replay, *rows):
         if replay.count >= 33 and not finished:
             raise KeyboardInterrupt
-        add(replay, rows)
+        add(replay, *rows)
 
     monkeypatch.setattr(Replay, "add", interrupted)
     for comment in ("", "  # only a comment"):

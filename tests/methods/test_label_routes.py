@@ -11,7 +11,7 @@ from tiny_methods import tiny, weights
 
 import tstm
 from tstm.core.types import Clip
-from tstm.labels.table import load_clips
+from tstm.labels.store import load_clips
 from tstm.labels.transfer import ShiftedWindows
 from tstm.recipes.resolve import resolve_recipe
 from tstm.segment.store import read_segmenter

@@ -3,7 +3,7 @@
 import pytest
 
 from tstm.core.errors import UserError
-from tstm.core.runs import flatten
+from tstm.core.trees import flatten
 from tstm.recipes.resolve import all_settings, resolve_recipe
 
 TABLE_E1 = {

@@ -9,12 +9,12 @@ from tiny import OnePicture
 
 from tstm.envs.tasks import find_task
 from tstm.recipes.resolve import resolve_recipe
-from tstm.rl.collect import Collector, row_layout
-from tstm.rl.pairs import paired_views
+from tstm.rl.collect import Collector
+from tstm.rl.feeds import Pairs
 from tstm.rl.replay import Replay
 from tstm.run.job import EnvFacts
 from tstm.run.policy_file import build_learner
-from tstm.tensors.randomness import CPU
+from tstm.tensors.randomness import CPU, Randomness
 
 SETTINGS = {"env.size": 64, "window": 3, "tstm.segmentation": False, "tstm.inv_weight": 0}
 
@@ -26,11 +26,8 @@ def collect(limit, episodes=2, actions=None):
     env = find_task(lambda: gym.wrappers.TimeLimit(square, limit)).make("train", recipe.env)
     facts = EnvFacts(env.action_low.tolist(), env.action_high.tolist(), 1, limit, True)
     learner, setup = build_learner(recipe, facts, None, OnePicture((10, 20, 30)))
-    layout = row_layout(setup.perception, len(facts.action_low), "overlay")
-    collector = Collector(
-        lambda: env, learner.policy, layout, "overlay", setup.images, setup.swap, 0, 0
-    )
-    replay = Replay(layout, 1000, 3, CPU)
+    collector = Collector(lambda: env, learner.policy, setup.feed, 0)
+    replay = Replay(setup.feed, setup.actions, 1000, CPU)
     for _ in range(episodes):
         replay.add(collector.collect(100, 100)[0])
     return replay, setup, square
@@ -44,8 +41,8 @@ def moments(windows):
 def test_a_time_limit_bootstraps_from_the_real_last_frame_and_no_window_spans_two_episodes():
     replay, *_ = collect(limit=3)
     batch = replay.transitions(replay.newest(6), discount=0.5)
-    assert moments(batch.frames) == 2 * [[0, 0, 0], [0, 0, 1], [0, 1, 2]]
-    assert moments(batch.next_frames) == 2 * [[0, 0, 1], [0, 1, 2], [1, 2, 3]]
+    assert moments(batch.views) == 2 * [[0, 0, 0], [0, 0, 1], [0, 1, 2]]
+    assert moments(batch.next_views) == 2 * [[0, 0, 1], [0, 1, 2], [1, 2, 3]]
     assert batch.discount.tolist() == 6 * [0.5]
 
 
@@ -66,10 +63,19 @@ def test_exploring_covers_each_action_range_and_is_stored_in_unit_terms():
 
 
 def test_both_views_share_one_shift():
-    replay, setup, _ = collect(limit=20)
-    batch = replay.sample(16, setup.random)
-    plain = batch.frames.clone()
-    clean, augmented = paired_views(setup, replay, batch, "overlay", 16, 4).chunk(2)
+    replay, *_ = collect(limit=20)
+    plain = replay.sample(16, Randomness(0)).views
+    clean, augmented = replay.sample(16, Randomness(0), pairs=Pairs(16, 4)).views.chunk(2)
     assert not torch.equal(clean, plain)
     picture = torch.tensor([10, 20, 30])[:, None, None]
     torch.testing.assert_close(augmented, 0.5 * clean + 0.5 * picture)
+
+
+def test_two_episodes_cannot_be_spliced():
+    replay, *_ = collect(limit=3)
+    rows = {name: replay.read(name, np.arange(4)) for name in replay.fields}
+    start, rest = ({name: row[part] for name, row in rows.items()} for part in ([0, 1], [2, 3]))
+    replay.add(start, 7)
+    replay.add(start, 8)
+    with pytest.raises(ValueError, match="episode 7 cannot follow those of 8"):
+        replay.add(rest, 7)

@@ -1,12 +1,14 @@
 """The replay against a plain list of everything that was ever added."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tstm.rl.replay import Replay
+from tstm.rl.replay import Replay, row_bytes
 from tstm.tensors.randomness import CPU, Randomness
 
 LAYOUT = {
@@ -18,6 +20,12 @@ LAYOUT = {
 }
 EPISODES = st.lists(st.tuples(st.integers(1, 12), st.booleans()), min_size=1, max_size=12)
 quickly = settings(max_examples=60, deadline=None, derandomize=True, database=None)
+
+
+def plain(size, stack, *more, layout=LAYOUT):
+    """A replay whose views are its stored frames."""
+    feed = SimpleNamespace(layout={"frames": layout["frames"]}, depth=stack, views=Replay.windows)
+    return Replay(feed, 1, size, *more)
 
 
 def history(episodes):
@@ -50,19 +58,19 @@ def test_samples_match_the_history(episodes, size, stack, n_step, at_once):
     rows = history(episodes)
     if rows[-1]["age"] > 1:  # the last episode is still running
         rows.pop()
-    replay = Replay(LAYOUT, size, stack, CPU)
+    replay = plain(size, stack, CPU)
     add(replay, rows, at_once)
     batch = replay.sample(24, Randomness(0), n_step, 0.9)
 
     def window(end):
         return [max(end - back, rows[end]["first"]) for back in reversed(range(stack))]
 
-    for i, seen in enumerate(shown(batch.frames)):
+    for i, seen in enumerate(shown(batch.views)):
         start = seen[-1]
         end = min(start + n_step, rows[start]["last"], len(rows) - 1)
         assert end > start
         assert seen == window(start)
-        assert shown(batch.next_frames)[i] == window(end)
+        assert shown(batch.next_views)[i] == window(end)
         assert batch.action[i].tolist() == rows[start + 1]["action"]
         rewards = [row["reward"] for row in rows[start + 1 : end + 1]]
         total = sum(0.9**t * reward for t, reward in enumerate(rewards))
@@ -73,9 +81,9 @@ def test_samples_match_the_history(episodes, size, stack, n_step, at_once):
 
 def test_every_kept_transition_is_drawn_equally_often():
     rows = history([(4, False), (1, True), (9, False), (3, True), (6, False)])
-    replay = Replay(LAYOUT, 20, 3, CPU)
+    replay = plain(20, 3, CPU)
     add(replay, rows, 7)
-    starts = np.array(shown(replay.sample(15_000, Randomness(0)).frames))[:, -1]
+    starts = np.array(shown(replay.sample(15_000, Randomness(0)).views))[:, -1]
     # Rows 8 to 27 are left. A window reaches two rows back, and 16, 20 and 27 end episodes.
     kept = [row for row in range(10, 27) if row not in (16, 20)]
     found, counts = np.unique(starts, return_counts=True)
@@ -87,16 +95,16 @@ def test_every_kept_transition_is_drawn_equally_often():
 @given(EPISODES, st.integers(20, 60), st.integers(5, 70))
 def test_saving_in_instalments_restores_the_same_samples(tmp_path_factory, episodes, size, gap):
     rows, folder = history(episodes), tmp_path_factory.mktemp("replay")
-    whole, resumed = Replay(LAYOUT, size, 3, CPU), Replay(LAYOUT, size, 3, CPU)
+    whole, resumed = plain(size, 3, CPU), plain(size, 3, CPU)
     add(whole, rows, 4)
     for start in range(0, len(rows), gap):
         add(resumed, rows[start : start + gap], 4)
         state = resumed.save(folder)
         resumed.prune(folder)
-        resumed = Replay(LAYOUT, size, 3, CPU)
+        resumed = plain(size, 3, CPU)
         resumed.load(folder, state, "")
     ours, theirs = (replay.sample(50, Randomness(1), 3, 0.9) for replay in (whole, resumed))
-    for part in ("frames", "next_frames", "actions", "reward", "discount"):
+    for part in ("views", "next_views", "actions", "reward", "discount"):
         assert torch.equal(getattr(ours, part), getattr(theirs, part))
     assert resumed.largest_reward == whole.largest_reward
 
@@ -104,7 +112,7 @@ def test_saving_in_instalments_restores_the_same_samples(tmp_path_factory, episo
 def test_a_snapshot_writes_the_new_frames_only_and_the_folder_stops_growing(tmp_path):
     frame = 3 * 84 * 84
     layout = LAYOUT | {"frames": ((3, 84, 84), np.dtype(np.uint8))}
-    replay, seen = Replay(layout, 100, 5, CPU), set()
+    replay, seen = plain(100, 5, CPU, layout=layout), set()
     assert sum(field.nbytes for field in replay.fields.values()) < 100 * frame * 1.01
     for _ in range(15):
         replay.add({name: np.ones((10, *shape), t) for name, (shape, t) in layout.items()})
@@ -122,7 +130,7 @@ def test_episodes_that_end_early_cost_no_step(tmp_path_factory, episodes, at_onc
     rows, folder = history(episodes), tmp_path_factory.mktemp("replay")
     steps = len(rows) - len(episodes)
     replay, resumed = (
-        Replay(LAYOUT, steps + 1, 2, CPU, folder if on_disk else None, steps) for _ in range(2)
+        plain(steps + 1, 2, CPU, folder if on_disk else None, steps) for _ in range(2)
     )
     add(replay, rows, at_once)
     resumed.load(folder / "saved", replay.save(folder / "saved"), "")
@@ -130,3 +138,18 @@ def test_episodes_that_end_early_cost_no_step(tmp_path_factory, episodes, at_onc
     for each in (replay, resumed):
         assert each.newest(steps).tolist() == starts
         assert shown(each.windows(np.array(starts))[:, -1]) == starts
+
+
+@quickly
+@given(EPISODES, st.integers(8, 60))
+def test_its_newest_rows_go_on_in_a_larger_ring(tmp_path_factory, episodes, kept):
+    rows, folder = history([(9, False), *episodes, (2, False)]), tmp_path_factory.mktemp("replay")
+    replay, longer = plain(40, 3, CPU), plain(300, 3, CPU)
+    add(replay, rows[:-3], 5)
+    replay.keep_newest(kept * row_bytes(LAYOUT))
+    longer.load(folder, replay.save(folder), "")
+    add(longer, rows[-3:], 3)
+    first = max(len(rows) - 3 - min(kept, 40), 0)
+    starts = [n for n in range(first and first + 2, len(rows)) if n != rows[n]["last"]]
+    windows = [[max(n - back, rows[n]["first"]) for back in (2, 1, 0)] for n in starts]
+    assert shown(longer.windows(longer.newest(1000))) == windows

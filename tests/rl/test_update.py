@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from torch import nn
 from tstm.envs.tasks import find_task
 from tstm.methods.invariance import POLICY_KL, invariance_loss
 from tstm.recipes.resolve import resolve_recipe
-from tstm.rl.collect import Collector, row_layout
+from tstm.rl.collect import Collector
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian
 from tstm.run.job import EnvFacts
@@ -50,22 +51,19 @@ class Bench:
         with torch.no_grad():  # so that the target differs from the critic
             for weight in self.sac.target_critic.parameters():
                 weight *= 0.9
-        layout = row_layout(setup.perception, 2, "overlay")
-        collector = Collector(
-            lambda: find_task("toy:ToyClutter-v0").make("train", recipe.env),
-            *(self.learner.policy, layout, "overlay", setup.images, setup.swap, 0, 0),
-        )
-        self.rows = collector.collect(10, 10)[0]
-        self.replay = Replay(layout, 20, 3, CPU)
+        make_env = partial(find_task("toy:ToyClutter-v0").make, "train", recipe.env)
+        self.rows = Collector(make_env, self.learner.policy, setup.feed, 0).collect(10, 10).rows
+        self.replay = Replay(setup.feed, 2, 20, CPU)
         self.replay.add(self.rows)
 
     def update(self):
         """The metrics, and for each optimiser its gradients and the networks before its step."""
         sac, self.gradients, self.networks = self.sac, {}, {}
-        sample = self.replay.sample
+        transitions = self.replay.transitions
 
-        def remember(*arguments, **named):
-            self.batch = sample(*arguments, **named)
+        def remember(rows, n_step, *more):
+            self.starts, self.ends = rows, np.minimum(rows + n_step, 10)
+            self.batch = transitions(rows, n_step, *more)
             return self.batch
 
         def watch(name):
@@ -77,9 +75,9 @@ class Bench:
             return sac.parts[f"{name}_optimiser"].register_step_pre_hook(hook)
 
         hooks = [watch(name) for name in ("critic", "actor", "alpha")]
-        self.replay.sample = remember
+        self.replay.transitions = remember
         metrics = self.learner.update(self.replay)
-        del self.replay.sample
+        del self.replay.transitions
         for hook in hooks:
             hook.remove()
         return {name: value.item() for name, value in metrics.items()}
@@ -141,7 +139,7 @@ def target_of(networks, views, alpha):
 def test_losses_and_gradients_of_one_update(monkeypatch, name):
     bench = Bench(monkeypatch, name)
     metrics = bench.update()
-    rows, settings, alpha = bench.batch.rows, bench.recipe.tstm, 0.1
+    rows, settings, alpha = bench.starts, bench.recipe.tstm, 0.1
     clean, augmented, later = bench.views(rows), bench.views(rows, True), bench.views(rows + 1)
     action, reward = (torch.tensor(bench.rows[field][rows + 1]) for field in ("action", "reward"))
 
@@ -181,8 +179,8 @@ def test_prediction_adds_the_errors_of_the_later_features_and_the_reward(monkeyp
     bench = Bench(monkeypatch, settings={"sac.prediction_weight": 10, "sac.n_step": n_step})
     bench.replay.fields["reward"][:11] = np.linspace(1, 3, 11)
     metrics, batch, nets = bench.update(), bench.batch, bench.networks["critic"]
-    views = torch.cat([bench.views(batch.rows), bench.views(batch.rows, True)])
-    later, actions = bench.views(batch.next_rows), batch.actions.repeat(2, 1, 1)
+    views = torch.cat([bench.views(bench.starts), bench.views(bench.starts, True)])
+    later, actions = bench.views(bench.ends), batch.actions.repeat(2, 1, 1)
 
     wanted, value = target_of(nets, later, alpha=0.1)
     y = (batch.reward + batch.discount * value).repeat(2)

@@ -15,7 +15,7 @@ import toy
 
 import tstm
 from tstm.core.runs import RunFolder
-from tstm.labels.table import load_clips
+from tstm.labels.store import load_clips
 from tstm.recipes.resolve import validate
 from tstm.report.manifest import read_manifest
 

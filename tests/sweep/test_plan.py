@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tstm.cli import segmenter, train
 from tstm.cli.main import Parser, _spelt, main
-from tstm.core.runs import RunFolder, flatten
+from tstm.core.runs import RunFolder
+from tstm.core.trees import flatten
 from tstm.recipes.resolve import resolve_recipe
 from tstm.report.manifest import write_manifest
 from tstm.report.published import ablation_name, published_figure

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from tstm.bench import plain_networks as plain
 from tstm.core.types import Actions, Frames, Images
 from tstm.envs.base import PixelEnv
+from tstm.envs.driver import Driver
 from tstm.tensors.randomness import Randomness
 
 
@@ -171,12 +172,8 @@ def covariance_term(z: Tensor) -> Tensor:
 
 def evaluate(agent: Baseline, env: PixelEnv, episodes: int, seed: int) -> list[float]:
     """The returns of episodes played one after the other."""
-    returns = []
+    driver, returns = Driver(lambda: env, seed, agent.window), []
     for episode in range(1, episodes + 1):
-        frames = agent.window * [env.reset(seed=seed, options={"episode": episode})[0]]
-        total, over = 0.0, False
-        while not over:
-            frame, reward, terminated, truncated, _ = env.step(agent.act(np.stack(frames)[None])[0])
-            frames, total, over = [*frames[1:], frame], total + reward, terminated or truncated
-        returns.append(total)
+        list(driver.play([episode], agent.act))
+        returns.append(driver.streams[0].total)
     return returns

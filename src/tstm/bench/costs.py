@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ import torch
 from tstm.bench.options import Options
 from tstm.bench.timing import Time, median, timed
 from tstm.bench.twins import Subject
-from tstm.core.types import slide_window, start_window
+from tstm.envs.driver import Driver
 from tstm.envs.tasks import Task
 from tstm.recipes.resolve import all_settings, applies_to
 from tstm.report.published import published_figure
+from tstm.rl.feeds import Rows
 from tstm.rl.gpu_modes import accelerated_update
-from tstm.rl.replay import Rows, row_bytes
+from tstm.rl.replay import row_bytes, row_layout
 
 SAMPLES = 5
 """Batches in one timing of the replay."""
@@ -38,7 +40,7 @@ H1_COLUMNS = {
 def replay_figures(subject: Subject, rows: Rows, frames: int, repeats: int) -> dict[str, Any]:
     """Bytes a frame, and the time to sample at one size, at ten times that, and from disk."""
     _, setup = subject.learner()
-    layout, copies = subject.layout(setup.perception), math.ceil(frames / len(rows["age"]))
+    layout, copies = row_layout(setup.feed, setup.actions), math.ceil(frames / len(rows["age"]))
     with tempfile.TemporaryDirectory() as folder:
         replays = {
             "small": subject.replay(setup, rows, copies),
@@ -74,25 +76,21 @@ def method_figures(
     subject = Subject.of(task, "code", own | shorter | {"method": method})
     learner, setup = subject.learner(device)
     policy, rollout = learner.policy, subject.recipe.needs.rollout
-    rows = subject.experience(policy, 2 * STEPS)
+    rows = subject.experience(2 * STEPS)
     replay = subject.replay(setup, rows, 1 + (rollout or 0) // (2 * STEPS))
     update = partial(accelerated_update(learner, setup), replay)
 
     with (
-        closing(subject.collector(policy)) as collector,
-        closing(task.make("train", subject.recipe.env)) as env,
+        closing(subject.collector(policy, setup)) as collector,
+        closing(
+            Driver(partial(task.make, "train", subject.recipe.env), 0, policy.window)
+        ) as driver,
     ):
-        window = start_window(env.reset(seed=0)[0], policy.window)
-
-        def play() -> None:
-            nonlocal window
-            frame, _, terminated, truncated, _ = env.step(policy.act(window[None])[0])
-            window = slide_window(window, env.reset()[0] if terminated or truncated else frame)
-
+        playing_on = (streams for n in count(1) for streams in driver.play([n], policy.act))
         work: list[tuple[Callable[[], object], int]] = [
             (update, 1 if rollout else 2),
             (partial(collector.collect, 1, 0), STEPS),
-            (play, STEPS),
+            (partial(next, playing_on), STEPS),
         ]
         updating, collecting, playing = (
             median([timed(step, device, times) for _ in range(1 + options.repeats)][1:])

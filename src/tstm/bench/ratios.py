@@ -15,7 +15,7 @@ from tstm.bench.sides import Side
 from tstm.bench.timing import matrix_peak, side_by_side, timed
 from tstm.bench.twins import Subject
 from tstm.core.workers import Worker
-from tstm.rl.replay import Rows
+from tstm.rl.feeds import Rows
 from tstm.rl.scoring import Player, score_scenes
 from tstm.tensors.randomness import CPU
 

@@ -37,7 +37,7 @@ def benchmark(options: Options) -> dict[str, Any]:
                 continue
             log.info("Measuring the recipe %s on %s.", name, task.name)
             subject = Subject.of(task, name, options.settings)
-            rows = subject.experience(subject.learner()[0].policy, STEPS)
+            rows = subject.experience(STEPS)
             if wanted & {"update", "paper", "action"}:
                 with ratios.both_sides(subject, rows, device, threads) as sides:
                     if wanted & {"update", "paper"}:

@@ -12,8 +12,8 @@ import torch
 from tstm.bench.timing import Time, own_peak_memory, timed
 from tstm.bench.twins import Subject, stacked_transitions
 from tstm.core.types import Policy, slide_window, start_window
+from tstm.rl.feeds import Rows
 from tstm.rl.gpu_modes import accelerated_update
-from tstm.rl.replay import Rows
 from tstm.tensors.device import keep_freed_memory
 
 ACTIONS = 50

@@ -14,15 +14,16 @@ from tstm.augment.basic import to_channels_first
 from tstm.bench.baseline import Baseline, Transitions
 from tstm.core.types import Clip
 from tstm.envs.tasks import Task
-from tstm.labels.simulator import random_behaviour, record_clips
+from tstm.labels.source import Recorder
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.tstm import Tstm
-from tstm.policy.acting import Perception, PixelPolicy
+from tstm.policy.acting import PixelPolicy
 from tstm.recipes.resolve import resolve_recipe
 from tstm.recipes.tree import Recipe
-from tstm.rl.collect import Collector, row_layout
+from tstm.rl.collect import Collector
+from tstm.rl.feeds import Rows
 from tstm.rl.learner import Learner, Setup
-from tstm.rl.replay import Layout, Replay, Rows
+from tstm.rl.replay import Replay
 from tstm.run.job import EnvFacts
 from tstm.run.policy_file import build_learner
 from tstm.segment.network import SegmenterNetwork
@@ -46,12 +47,12 @@ class Subject:
     @classmethod
     def of(cls, task: Task, name: str, settings: dict[str, Any]) -> Self:
         recipe = resolve_recipe(task.name, name, settings)
-        with closing(task.make("train", recipe.env, training=True)) as env:
-            bounds = env.action_low.tolist(), env.action_high.tolist()
-            facts = EnvFacts(*bounds, env.action_repeat, env.episode_steps, env.has_masks)
-            behaviour = random_behaviour(len(facts.action_low), 1, 0)
-            sizes = {"episodes": 1, "steps": CLIP_STEPS, "window": recipe.window}
-            clips = record_clips(env, behaviour, 0, **sizes, with_masks=recipe.needs.labels)
+        env = task.make("train", recipe.env, training=True)
+        recorder = Recorder(task.name, lambda: env, 0, recipe.window, hold=1)
+        facts, clips = (
+            EnvFacts.of(env),
+            recorder.record("", 1, CLIP_STEPS, true_masks=recipe.needs.labels),
+        )
         student = _stand_in_student(recipe, clips[0]) if recipe.needs.segmenter else None
         return cls(task, name, recipe, facts, student, clips)
 
@@ -69,19 +70,14 @@ class Subject:
                 plain.copy_(in_plain_order(name, tuned))
         return baseline.to(learner.setup.device)
 
-    def layout(self, perception: Perception) -> Layout:
-        return row_layout(perception, len(self.facts.action_low), self.recipe.needs.second_view)
+    def collector(self, policy: PixelPolicy, setup: Setup) -> Collector:
+        make_env = partial(self.task.make, "train", self.recipe.env, training=True)
+        return Collector(make_env, policy, setup.feed, 0)
 
-    def collector(self, policy: PixelPolicy) -> Collector:
-        recipe, layout = self.recipe, self.layout(policy.perception)
-        make_env = partial(self.task.make, "train", recipe.env, training=True)
-        second, swap = recipe.needs.second_view, recipe.view.swap
-        return Collector(make_env, policy, layout, second, DeadLeaves(), swap, 0, episodes=0)
-
-    def experience(self, policy: PixelPolicy, steps: int) -> Rows:
+    def experience(self, steps: int) -> Rows:
         """The rows of this many steps of random actions."""
-        parts = []
-        with closing(self.collector(policy)) as collector:
+        parts, (learner, setup) = [], self.learner()
+        with closing(self.collector(learner.policy, setup)) as collector:
             while steps:
                 parts.append(collector.collect(steps, steps)[0])
                 steps -= int((parts[-1]["age"] > 0).sum())
@@ -89,9 +85,7 @@ class Subject:
 
     def replay(self, setup: Setup, rows: Rows, copies: int = 1, disk: Path | None = None) -> Replay:
         """A replay that these rows, repeated, fill."""
-        stack = setup.perception.stack if self.recipe.view.once else self.recipe.window
-        size = copies * len(rows["age"])
-        replay = Replay(self.layout(setup.perception), size, stack, setup.device, disk)
+        replay = Replay(setup.feed, setup.actions, copies * len(rows["age"]), setup.device, disk)
         for _ in range(copies):
             replay.add(rows)
         return replay

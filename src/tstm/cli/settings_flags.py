@@ -140,7 +140,7 @@ def refuse_slips(args: argparse.Namespace, task: str | None = None) -> None:
 
 
 def print_settings(args: argparse.Namespace) -> None:
-    from tstm.core.runs import flatten
+    from tstm.core.trees import flatten
     from tstm.envs.tasks import find_task
     from tstm.recipes.resolve import all_settings, applies_to, resolve_recipe
 

@@ -9,12 +9,13 @@ from typing import Any
 
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json, write_json
-from tstm.core.later_settings import with_later_settings
 from tstm.core.locks import locked
+from tstm.core.upgrade import FORMAT, upgrade
 
-FORMAT = 1
 EVALUATION_FORMAT = 1
 LOCK = ".lock"
+SNAPSHOT, WEIGHTS = "snapshot.safetensors", "weights.safetensors"
+"""In a stage's folder."""
 
 
 class RunFolder:
@@ -38,13 +39,16 @@ class RunFolder:
         check_format(self.record_file, record.get("format"), FORMAT)
         if not (isinstance(record.get("task"), str) and isinstance(record.get("settings"), dict)):
             raise damaged(self.record_file, "it lacks the task or the settings")
-        return record | {"settings": with_later_settings(record["settings"])}
+        for owner in (record, record.get("segmenter_origin", {})):
+            if "settings" in owner:
+                owner["settings"] = upgrade(owner["settings"], record["format"], self.record_file)
+        return record | {"format": FORMAT}
 
     def create(self, record: dict[str, Any]) -> None:
         write_json(self.record_file, {"format": FORMAT, **record, "versions": versions()})
 
     def amend(self, entries: dict[str, Any]) -> None:
-        write_json(self.record_file, read_json(self.record_file) | entries)
+        write_json(self.record_file, self.record() | entries)
 
     def evaluation(self) -> dict[str, Any]:
         """The run's own scores; empty if it has none."""
@@ -90,21 +94,3 @@ def versions() -> dict[str, str]:
     libraries = ("torch", "numpy", "mujoco", "dm_control", "gymnasium")
     own = {"tstm": metadata.version("tstm"), "python": platform.python_version()}
     return own | {name: metadata.version(name) for name in libraries}
-
-
-def flatten(tree: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested settings as {"sac.lr": 0.001}."""
-    flat: dict[str, Any] = {}
-    for name, value in tree.items():
-        is_branch = isinstance(value, dict)
-        flat |= flatten(value, f"{prefix}{name}.") if is_branch else {prefix + name: value}
-    return flat
-
-
-def differences(stored: dict[str, Any], wanted: dict[str, Any]) -> list[str]:
-    old, new = flatten(stored), flatten(wanted)
-    return [
-        f"{name} is {old.get(name)} there and {new.get(name)} here"
-        for name in {**old, **new}
-        if old.get(name) != new.get(name)
-    ]

@@ -1,57 +1,23 @@
 """Settings of the label sources."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, create_model, field_validator
 
 from tstm.core.errors import UserError
 from tstm.core.names import canonical, choose
 from tstm.core.settings import Settings
+from tstm.labels.source import LabelSource
+from tstm.labels.sources import SOURCES
 from tstm.segment.settings import SegmenterSettings
 
-SOURCES = ("simulator", "motion", "flow")
+DATA_SET = "davis"
+"""The source that reads a folder. The others are named."""
+NAMES = [name for name in SOURCES if name != DATA_SET]
 
 
-class MotionSettings(Settings):
-    """Labels from motion, for a scene with a fixed look and a camera that is still or tracks."""
-
-    threshold: int = Field(60, ge=1, le=254)
-    """A pixel that differs this much from the median frame (of 255) votes for its colour."""
-    share: float = Field(0.3, gt=0, lt=1)
-    """A colour is the agent's everywhere if this share of its pixels votes."""
-    faint_threshold: int = Field(8, ge=1, le=254)
-    """The smallest difference from the median frame that counts as a change."""
-    faint_share: float = Field(0.1, gt=0, le=1)
-    """A colour is the agent's where it is a change if this share of its changes votes. 1: never."""
-
-
-class FlowSettings(Settings):
-    """Labels from optical flow, which allows a moving camera."""
-
-    pairs: int = Field(400, ge=2)
-    """Frames whose flow is measured to learn the agent's colours."""
-    speed: float = Field(1.0, gt=0)
-    """A pixel votes for its colour if it moves this many pixels more than the camera explains."""
-    threshold: int = Field(40, ge=0, le=254)
-    """It must also differ this much (of 255) from the other frame after aligning the two."""
-    share: float = Field(0.2, gt=0, lt=1)
-    """A colour is the agent's if this share of its pixels votes."""
-    plain: bool = False
-    """For comparison: label every pixel whose flow exceeds the speed, with no votes. Slow."""
-
-
-class DavisSettings(Settings):
-    """How a mask data set becomes training windows."""
-
-    crop: bool = True
-    """Cut a square around the objects; off: scale the whole frame, as `tstm mask` does."""
-    margin: float = Field(0.15, ge=0, le=100)
-    """Space on each side of the objects in a crop, as a share of their extent."""
-    max_megabytes: int = Field(1100, ge=1)
-    """Memory for the windows. A set that needs more is thinned evenly; DAVIS 2017 fits."""
-
-
-class LabelSettings(Settings):
+class SharedLabelSettings(Settings):
     source: str = "simulator"
     """simulator, motion, flow, or a folder in DAVIS layout. Also --labels. If it is not given and
     the environment has no masks: motion."""
@@ -61,26 +27,44 @@ class LabelSettings(Settings):
     """Agent steps to take of each; none: all."""
     hold: int = Field(1, ge=1, le=1000)
     """Agent steps for which each random action is held."""
-    motion: MotionSettings = MotionSettings()
-    flow: FlowSettings = FlowSettings()
-    davis: DavisSettings = DavisSettings()
 
     @field_validator("source")
     @classmethod
     def _name_or_folder(cls, source: str) -> str:
-        if canonical(source) in SOURCES:
+        if canonical(source) in NAMES:
             return canonical(source)
         if Path(source).expanduser().exists() or "/" in source:
             return str(Path(source).expanduser().resolve())
         try:
-            return choose(source, SOURCES, "label source")
+            return choose(source, NAMES, "label source")
         except UserError as error:
             raise UserError(f"{error} Or give a folder in DAVIS layout.") from None
 
     @property
     def folder(self) -> Path | None:
         """The user's mask data set, if that is the source."""
-        return None if self.source in SOURCES else Path(self.source)
+        return None if self.source in NAMES else Path(self.source)
+
+    @property
+    def branch(self) -> str:
+        return DATA_SET if self.folder else self.source
+
+    @property
+    def chosen(self) -> LabelSource:
+        return SOURCES[self.branch](self, getattr(self, self.branch, None))
+
+
+if TYPE_CHECKING:
+    LabelSettings = SharedLabelSettings
+else:  # each source with settings of its own has a branch under its name
+    _branches: dict[str, Any] = {
+        name: (source.Settings, source.Settings())
+        for name, source in SOURCES.items()
+        if source.Settings.model_fields
+    }
+    LabelSettings = create_model(
+        "LabelSettings", __base__=SharedLabelSettings, __module__=__name__, **_branches
+    )
 
 
 class TransferSettings(Settings):

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from tstm.augment.basic import overlay
 from tstm.core.settings import Settings
 from tstm.methods.settings import MadiSettings
+from tstm.methods.shared import share_of, shifted_views
 from tstm.policy.acting import FilteredActor, PixelPolicy
 from tstm.policy.networks import prepare
-from tstm.rl.baseline import share_of, shifted_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
@@ -70,7 +70,7 @@ class Madi:
         size = setup.sac.batch
         pairs = share_of(size, settings.augmented_share)
         batch = sac.sample(replay)
-        views, next_views = shifted_views(setup, replay, batch)
+        views, next_views = shifted_views(setup, batch)
         with torch.no_grad():
             target = sac.target(batch, self.masker(next_views))
 

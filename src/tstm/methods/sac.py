@@ -2,7 +2,6 @@
 
 from tstm.core import settings as base
 from tstm.policy.trunk import Trunk
-from tstm.rl.baseline import batch_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
@@ -24,11 +23,10 @@ class Sac:
     def update(self, replay: Replay) -> Metrics:
         sac = self.sac
         batch = sac.sample(replay)
-        views, next_views = batch_views(self.setup.perception, replay, batch)
-        target = sac.target(batch, next_views)
-        features = sac.critic.encode(views)
+        target = sac.target(batch, batch.next_views)
+        features = sac.critic.encode(batch.views)
         metrics = sac.step_critic(sac.critic_loss(features, target))
         if sac.actor_is_due:
-            metrics |= sac.improve_actor(views, features)
+            metrics |= sac.improve_actor(batch.views, features)
         sac.finish_update()
         return metrics

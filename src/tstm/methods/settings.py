@@ -9,13 +9,16 @@ from tstm.policy.settings import Width
 from tstm.rl.settings import PpoSettings
 
 
-class TstmSettings(Settings):
+class Augmenting(Settings):
+    augmented_share: float = Field(1.0, gt=0, le=1)
+    """Share of a batch that the method also sees augmented. Also --augmented-share."""
+
+
+class TstmSettings(Augmenting):
     segmentation: bool = True
     """Off: the encoder reads whole frames, and no segmenter is trained."""
     augment: Literal["overlay", "swap"] = "overlay"
     """How the second view is made."""
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that also gets the second view."""
     inv_weight: float = Field(1.0, ge=0, le=1000)
     """Weight of the invariance loss; 0 turns it off."""
     inv_lambda: float = Field(2.5, ge=0, le=1000)
@@ -49,35 +52,30 @@ class SodaSettings(Settings):
     """How far the target encoder then moves to the encoder."""
 
 
-class SveaSettings(Settings):
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that the critic also sees under an overlay."""
+class SveaSettings(Augmenting):
+    """None but that share."""
 
 
-class SgqnSettings(Settings):
+class SgqnSettings(Augmenting):
     quantile: float = Field(0.95, ge=0, le=1)
     """q: a frame's pixels at or above this quantile of the attribution are salient."""
     consistency_weight: float = Field(0.5, ge=0, le=1000)
     """Weight of the gap between Q on the frames and on their salient pixels."""
     weight_decay: float = Field(1e-5, ge=0, le=1)
     """In the critic's optimiser."""
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that gets an attribution, for both extra losses."""
     decoder: tuple[Width, Width, Width] = (32, 128, 64)
     """Channels of the decoder that predicts the salient pixels."""
     lr: float = Field(3e-4, gt=0, le=1)
     """Learning rate of that prediction."""
 
 
-class MadiSettings(Settings):
+class MadiSettings(Augmenting):
     channels: int = Field(32, ge=1, le=1024)
     """Width of the masker."""
     stride: int = Field(1, ge=1, le=8)
     """The masker works on squares of this side, and still gives each pixel its own value."""
     lr: float = Field(1e-3, gt=0, le=1)
     """The masker's learning rate."""
-    augmented_share: float = Field(1.0, gt=0, le=1)
-    """Share of a batch that the critic also sees under an overlay."""
 
 
 class MadiGtSettings(MadiSettings):

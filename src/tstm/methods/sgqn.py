@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tstm.augment.basic import overlay
 from tstm.kernels.library import unfused
 from tstm.methods.settings import SgqnSettings
-from tstm.rl.baseline import share_of, shifted_views
+from tstm.methods.shared import share_of, shifted_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
@@ -96,7 +96,7 @@ class Sgqn:
         size = setup.sac.batch
         pairs = share_of(size, settings.augmented_share)
         batch = sac.sample(replay)
-        views, next_views = shifted_views(setup, replay, batch)
+        views, next_views = shifted_views(setup, batch)
         target = sac.target(batch, next_views)
 
         paired, action = views[:pairs], batch.action[:pairs]

@@ -10,10 +10,8 @@ from tstm.augment.basic import crop, overlay
 from tstm.methods.settings import SodaSettings
 from tstm.policy.acting import FilteredActor, PixelPolicy
 from tstm.policy.networks import build_trunk, prepare
-from tstm.rl.baseline import batch_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
-from tstm.rl.pairs import plain_views
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore, adam
 
@@ -67,10 +65,9 @@ class Soda:
     def update(self, replay: Replay) -> Metrics:
         sac = self.sac
         batch = sac.sample(replay)
-        views, next_views = batch_views(self.setup.perception, replay, batch)
-        views = self.crop(views)
+        views = self.crop(batch.views)
         crop_next = self.crop if sac.settings.shift_next else self.centre
-        target = sac.target(batch, crop_next(next_views))
+        target = sac.target(batch, crop_next(batch.next_views))
         features = sac.critic.encode(views)
         metrics = sac.step_critic(sac.critic_loss(features, target))
         if sac.actor_is_due:
@@ -86,8 +83,7 @@ class Soda:
     def step_auxiliary(self, replay: Replay) -> Metrics:
         """From an overlaid crop, predict the target encoder's code of another, clean crop."""
         setup = self.setup
-        batch = replay.sample(self.settings.batch, setup.random)
-        views = plain_views(setup.perception, replay, batch.frames, batch.rows)
+        views = replay.sample(self.settings.batch, setup.random).views
         overlaid = overlay(self.crop(views), setup.images, setup.random)
         predicted = self.predictor(self.encoder(overlaid))
         wanted = self.target_encoder(self.crop(views))

@@ -8,8 +8,8 @@ from torch import Tensor
 from tstm.augment.basic import overlay
 from tstm.core.settings import Settings
 from tstm.methods.settings import SveaSettings
+from tstm.methods.shared import share_of, shifted_views
 from tstm.policy.trunk import Trunk
-from tstm.rl.baseline import share_of, shifted_views
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
@@ -35,7 +35,7 @@ class Svea:
     def update(self, replay: Replay) -> Metrics:
         setup, sac = self.setup, self.sac
         batch = sac.sample(replay)
-        views, next_views = shifted_views(setup, replay, batch)
+        views, next_views = shifted_views(setup, batch)
         target = sac.target(batch, next_views)
 
         features = sac.critic.encode(torch.cat([views, self.augment(views[: self.pairs])]))

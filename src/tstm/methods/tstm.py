@@ -4,10 +4,10 @@ import torch
 
 from tstm.methods.invariance import POLICY_KL, invariance_loss, projector
 from tstm.methods.settings import TstmSettings
-from tstm.rl.baseline import share_of
+from tstm.methods.shared import share_of
+from tstm.rl.feeds import Pairs
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
-from tstm.rl.pairs import paired_views, plain_views
 from tstm.rl.replay import Replay
 from tstm.rl.sac import SacCore
 
@@ -35,10 +35,8 @@ class Tstm:
         pairs = share_of(size, settings.augmented_share)
         clean, paired, augmented = slice(size), slice(pairs), slice(size, None)
 
-        batch = sac.sample(replay)
-        views = paired_views(setup, replay, batch, settings.augment, pairs, setup.sac.shift)
-        next_views = plain_views(setup.perception, replay, batch.next_frames, batch.next_rows)
-        target = sac.target(batch, next_views).with_first(pairs)
+        batch = sac.sample(replay, Pairs(pairs, setup.sac.shift))
+        views, target = batch.views, sac.target(batch, batch.next_views).with_first(pairs)
 
         features = sac.critic.encode(views)  # one pass serves both losses
         loss = sac.critic_loss(features, target)

@@ -6,10 +6,10 @@ from torch import Tensor
 
 from tstm.methods.invariance import gaussian_kl, invariance_loss, projector
 from tstm.methods.settings import TstmPpoSettings
-from tstm.rl.baseline import share_of
+from tstm.methods.shared import share_of
+from tstm.rl.feeds import Pairs
 from tstm.rl.learner import Metrics, Setup
 from tstm.rl.needs import Needs
-from tstm.rl.pairs import paired_views
 from tstm.rl.ppo import PpoCore
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian
@@ -65,6 +65,5 @@ class TstmPpo:
 
     def second_views(self, replay: Replay, rows: np.ndarray) -> Tensor:
         """x~, made once for all epochs. Half precision holds a blend of two bytes exactly."""
-        batch = replay.transitions(rows)
-        views = paired_views(self.setup, replay, batch, self.settings.augment, len(rows), 0)
+        views = replay.feed.pairs(replay, rows, Pairs(len(rows), 0), self.setup.random)
         return views[len(rows) :].half()

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tstm.core.console import log
-from tstm.core.runs import RunFolder, flatten
+from tstm.core.runs import RunFolder
+from tstm.core.trees import flatten
 from tstm.envs.tasks import Task
 from tstm.recipes.resolve import resolve_recipe, validate
 from tstm.recipes.tree import ALONE, Recipe

@@ -12,8 +12,8 @@ from pydantic.fields import FieldInfo
 from tstm.core.errors import UserError
 from tstm.core.files import check_format
 from tstm.core.names import canonical, choose
-from tstm.core.runs import flatten
 from tstm.core.text import parse_toml, read_text
+from tstm.core.trees import flatten, nest
 from tstm.envs.tasks import BENCHMARKS
 from tstm.methods.table import METHODS, find_method, method_name
 from tstm.recipes.tree import ALONE, BRANCHES, Recipe
@@ -22,8 +22,12 @@ from tstm.rl.settings import PpoSettings
 FORMAT = 1
 BUILT_IN = ("quick", "paper", "code", "smoke")
 ALIASES = {"labels": "labels.source"}
+OF_ANY_METHOD = ("augmented_share",)
+"""Without a branch, each of these names the setting of whichever method runs."""
 PATHS = ("backgrounds",)
 ON_POLICY_TOO = ("sac.discount", "sac.autocast", "sac.compile", "sac.cuda_graphs")
+_BUILT = "recipe "
+"""How the origin of a built-in one starts."""
 _BENCHMARKS = set(map(canonical, BENCHMARKS))
 
 
@@ -43,9 +47,19 @@ def refuse_typos(task: str, recipe: str | Path, overrides: Mapping[str, Any]) ->
     validate(_merged(task, recipe, overrides, {}), ALONE)
 
 
-def _merged(
-    task: str, recipe: str | Path, overrides: Mapping[str, Any], defaults: Mapping[str, Any]
-) -> dict[str, Any]:
+def asked_for(task: str, recipe: str | Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The built-in recipe beneath, and the settings that the user's own files and flags name."""
+    layers = _layers(task, recipe, overrides)
+    built_in = [origin.removeprefix(_BUILT) for origin, _ in layers if origin.startswith(_BUILT)]
+    names = {name for origin, layer in layers if not origin.startswith(_BUILT) for name in layer}
+    flags = sorted(layers[-1][1].keys() - {"method", "seed"})
+    return {"base": built_in[-1], "names": sorted(names), "flags": flags}
+
+
+def _layers(
+    task: str, recipe: str | Path, overrides: Mapping[str, Any]
+) -> list[tuple[str, dict[str, Any]]]:
+    """Flat settings with their origin. Later ones win."""
     files = list(_with_bases(str(recipe), ()))
     flags = _checked(dict(overrides), "")
     plain = [_checked(_without_tables(table), origin) for origin, table in files]
@@ -54,20 +68,33 @@ def _merged(
     for name in flags:
         if not applies_to(method, name):
             raise _of_another_method(name, method)
-    merged = dict(defaults)
+    layers = []
     for (origin, table), settings in zip(files, plain, strict=True):
-        merged |= settings
         for_task = _entry(table, "tasks", task, origin)
-        merged |= _checked(_without_tables(for_task), origin)
-        for scope in (table, for_task):
-            merged |= _checked(_entry(scope, "methods", method, origin), origin)
-    merged |= flags
+        scopes = [for_task, *(_entry(s, "methods", method, origin) for s in (table, for_task))]
+        layers += [(origin, settings)]
+        layers += [(origin, _checked(_without_tables(scope), origin)) for scope in scopes]
+    for _, layer in (layers := [*layers, ("", flags)]):
+        for name in layer.keys() & OF_ANY_METHOD:
+            value = layer.pop(name)
+            if f"{method}.{name}" in all_settings():
+                layer.setdefault(f"{method}.{name}", value)
+    return layers
+
+
+def _merged(
+    task: str, recipe: str | Path, overrides: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    merged = dict(defaults)
+    for _, layer in _layers(task, recipe, overrides):
+        merged |= layer
     for name in PATHS:
         if merged.get(name) == "":  # an unset shell variable must not mean the working folder
             raise UserError(f"Setting {name} is empty. Name a folder, or leave it out.")
         if merged.get(name) is not None:
             merged[name] = str(Path(str(merged[name])).expanduser().resolve())
-    return _nested(merged)
+    # A whole tree, so that a branch keeps the defaults of its own place.
+    return nest(flatten(Recipe.model_construct().model_dump()) | merged)
 
 
 def applies_to(method: str, setting: str) -> bool:
@@ -89,12 +116,14 @@ def setting_names(overrides: Mapping[str, Any]) -> list[str]:
 
 
 def idle_settings(recipe: Recipe, overrides: Mapping[str, Any]) -> list[str]:
-    """Those for stages that the run lacks. They are no error: one grid may serve every method."""
+    """Those that nothing in the run reads. They are no error: one grid may serve every method."""
+    idle = ["segmenter", "refine", "transfer", "self_label"]
+    idle += [] if recipe.needs.labels else ["labels"]
     if recipe.needs.segmenter:
-        return []
-    stages = ["segmenter", "refine", "transfer", "self_label"]
-    stages += [] if recipe.needs.labels else ["labels"]
-    return [name for name in flatten(dict(overrides)) if canonical(name).split(".")[0] in stages]
+        reads_glimpses = recipe.view.centred and recipe.method in METHODS
+        idle = ["sac.shift", "networks.trunk"] if reads_glimpses else []
+    starts = tuple(f"{name}." for name in idle)
+    return [name for name in flatten(dict(overrides)) if f"{canonical(name)}.".startswith(starts)]
 
 
 def _of_another_method(name: str, method: str) -> UserError:
@@ -148,7 +177,7 @@ def recipe_tables(recipe: str | Path) -> list[dict[str, Any]]:
 def _with_bases(recipe: str, seen: tuple[str, ...]) -> Iterator[tuple[str, dict[str, Any]]]:
     """A recipe's tables, its base first. A user's file builds on `quick` unless it names a base."""
     if canonical(recipe) in BUILT_IN:
-        origin, base = f"recipe {canonical(recipe)}", None
+        origin, base = _BUILT + canonical(recipe), None
         text = (resources.files(__package__) / f"{canonical(recipe)}.toml").read_text()
     elif (path := Path(recipe).expanduser()).is_file():
         origin, base, text = str(path.resolve()), "quick", read_text(path)
@@ -192,7 +221,7 @@ def _entry(table: dict[str, Any], group: str, name: str, origin: str) -> dict[st
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         raise UserError(f"In {origin}, `{group}` must hold tables such as [{group}.{name}].")
     short = name.rpartition(":")[2]  # a user's file may leave the module out
-    if group != "tasks" or origin.startswith("recipe ") or canonical(short) in _BENCHMARKS:
+    if group != "tasks" or origin.startswith(_BUILT) or canonical(short) in _BENCHMARKS:
         short = name
     found: dict[str, Any] = {}
     for key, entry in entries.items():
@@ -211,7 +240,7 @@ def _checked(table: dict[str, Any], origin: str) -> dict[str, Any]:
     """Flat settings under their own names, with values as people write them made plain."""
     known, checked = all_settings(), {}
     for name, value in flatten(table).items():
-        if canonical(name).startswith("custom."):
+        if canonical(name).startswith("custom.") or canonical(name) in OF_ANY_METHOD:
             checked[canonical(name)] = value
             continue
         try:
@@ -247,15 +276,3 @@ def _plain(value: Any, field: FieldInfo) -> Any:
     if get_origin(field.annotation) is tuple:
         return value.strip("[]()").replace(",", " ").split()
     return value
-
-
-def _nested(flat: dict[str, Any]) -> dict[str, Any]:
-    """Dotted names to a whole tree, so that a branch keeps the defaults of its own place."""
-    tree = Recipe.model_construct().model_dump()
-    for name, value in flat.items():
-        *branches, leaf = name.split(".")
-        node = tree
-        for branch in branches:
-            node = node.setdefault(branch, {})
-        node[leaf] = value
-    return tree

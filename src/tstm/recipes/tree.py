@@ -9,6 +9,7 @@ from tstm.core.names import choose
 from tstm.core.settings import Settings
 from tstm.envs.base import EnvSettings
 from tstm.labels.settings import LabelSettings, SelfLabelSettings, TransferSettings
+from tstm.labels.sources import SOURCES
 from tstm.methods.table import METHODS, find_method, method_name
 from tstm.policy.settings import NetworkSettings, ViewSettings
 from tstm.rl.needs import Needs
@@ -99,6 +100,15 @@ class SharedSettings(Settings):
         return needs
 
     @property
+    def first_student(self) -> str:
+        """The stage whose student RL starts with."""
+        return "self_student" if self.self_label.enabled else "student"
+
+    @property
+    def refines(self) -> bool:
+        return bool(self.needs.segmenter and self.refine.at and self.labels.chosen.of_the_task)
+
+    @property
     def large_segmenter(self) -> bool:
         settings = self.segmenter
         models = (settings.teacher, settings.student) if settings.distil else (settings.student,)
@@ -110,11 +120,13 @@ class SharedSettings(Settings):
         return self.large_segmenter or self.networks.trunk == "paper"
 
     def stored(self) -> dict[str, Any]:
-        """As plain data, without the branches of other methods.
+        """As plain data, without the branches of other methods and label sources.
 
         A user's method has its defaults written out, since they may be edited later.
         """
         plain = self.model_dump(mode="json", exclude=set(BRANCHES) - {self.method})
+        for name in SOURCES.keys() - {self.labels.branch}:
+            plain["labels"].pop(name, None)
         if self.method not in METHODS:
             plain["custom"] = self.method_settings.model_dump(mode="json")
         return plain

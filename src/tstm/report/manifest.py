@@ -1,14 +1,13 @@
 """`sweep.json`: the runs that a folder is meant to hold, so that a report misses none."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from pydantic import AfterValidator, BaseModel, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from tstm.core.files import check_format, damaged, read_json, write_json
-from tstm.core.later_settings import with_later_settings
+from tstm.core.upgrade import FORMAT, upgrade
 
-FORMAT = 1
 NAME = "sweep.json"
 
 
@@ -19,7 +18,7 @@ class Entry(BaseModel):
     variant: str
     scenes: list[str]
     """Those in which a finished run has been evaluated."""
-    settings: Annotated[dict[str, Any], AfterValidator(with_later_settings)]
+    settings: dict[str, Any]
     overrides: list[str] | None = None
     """The settings that the sweep gave, rather than the recipe."""
     failure: str | None = None
@@ -33,6 +32,8 @@ def read_manifest(folder: Path) -> dict[str, Entry]:
     content = read_json(path)
     check_format(path, content.get("format"), FORMAT)
     try:
+        for entry in content["runs"].values():
+            entry["settings"] = upgrade(entry["settings"], content["format"], path)
         return {name: Entry(**entry) for name, entry in content["runs"].items()}
     except (KeyError, TypeError, AttributeError, ValidationError):
         raise damaged(path, "it lists no runs", "Delete it, and run the sweep again.") from None

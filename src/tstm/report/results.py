@@ -11,10 +11,10 @@ from typing import Any
 
 from tstm.core.errors import UserError
 from tstm.core.files import damaged
-from tstm.core.later_settings import with_later_settings
 from tstm.core.metrics import LINES
-from tstm.core.runs import RunFolder, flatten
 from tstm.envs.suites import suites_by_task
+from tstm.core.runs import RunFolder
+from tstm.core.trees import flatten
 from tstm.report import manifest
 from tstm.report.other_scores import Other, column_names, other_scores
 
@@ -157,12 +157,14 @@ def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> 
     result = Result(path, record["task"], method, str(record.get("recipe", "")), seed, settings)
     result.overrides = record.get("overrides")
     result.variant = entry.variant if entry else ""
+    if earlier := record.get("earlier_steps"):  # it need not equal one longer run
+        settings["went_on_from"] = ",".join(map(str, earlier))
     sources = [*record.get("earlier_sources", []), record.get("source", {})]
     for part in sources[-1]:
         settings[f"source.{part}"] = "+".join(dict.fromkeys(s.get(part, "") for s in sources))
     if origin := record.get("segmenter_origin"):
         own = settings | {"task": result.task}
-        theirs = with_later_settings(origin["settings"]) | {"task": origin["task"]}
+        theirs = origin["settings"] | {"task": origin["task"]}
         for name, value in flatten(theirs).items():
             if name != "seed" and value != own.get(name):
                 settings[f"reused.{name}"] = value

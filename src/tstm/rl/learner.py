@@ -8,12 +8,12 @@ from typing import Any, ClassVar, Protocol
 import torch
 from torch import Tensor
 
-from tstm.augment.settings import SwapSettings
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
 from tstm.core.types import Clip, Images
 from tstm.policy.acting import Perception, PixelPolicy
 from tstm.policy.settings import NetworkSettings
+from tstm.rl.feeds import Feed
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
 from tstm.rl.settings import SacSettings
@@ -42,15 +42,13 @@ def as_metrics(result: object) -> Metrics:
 
 @dataclass(frozen=True)
 class Setup:
-    perception: Perception
     actions: int
     action_repeat: int
     steps: int
     """Agent steps in the whole run."""
     networks: NetworkSettings
     sac: SacSettings
-    swap: SwapSettings
-    images: Images
+    feed: Feed
     random: Randomness
     clips: list[Clip] = field(default_factory=list)
     least_reward_scale: float | None = None
@@ -60,6 +58,14 @@ class Setup:
         """What `normalise_reward` divides by."""
         least = self.action_repeat if self.least_reward_scale is None else self.least_reward_scale
         return max(least, replay.largest_reward) or 1
+
+    @property
+    def perception(self) -> Perception:
+        return self.feed.perception
+
+    @property
+    def images(self) -> Images:
+        return self.feed.images
 
     @property
     def device(self) -> torch.device:

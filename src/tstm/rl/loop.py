@@ -8,27 +8,31 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tstm.core.console import progress
 from tstm.core.errors import UserError
-from tstm.core.metrics import MetricsLog
+from tstm.core.metrics import MetricsLog, read_metrics
+from tstm.core.runs import SNAPSHOT
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.workers import Worker
-from tstm.rl.collect import Collector
+from tstm.rl.collect import Collector, Round
 from tstm.rl.gpu_modes import accelerated_update
-from tstm.rl.learner import Learner, Setup, as_metrics
-from tstm.rl.replay import Replay, Rows
+from tstm.rl.learner import Learner, Setup, Stateful, as_metrics
+from tstm.rl.replay import Replay
 from tstm.rl.settings import EvaluationSettings, LoopSettings
 from tstm.tensors.checkpoint import fitting, load_checkpoint, load_optimiser, save_checkpoint
 from tstm.tensors.device import cpu_threads
 
+KEPT_REPLAY = 200e6
+"""Bytes of its replay that a finished run keeps."""
+
 
 class Rounds(NamedTuple):
-    start: Callable[[int, int], Callable[[], tuple[Rows, float | None]]]
+    start: Callable[[int, int], Callable[[], Round]]
     """Starts collecting (steps, random steps) and returns the function that waits for the rows."""
     close_env: Callable[[], object]
     """Between episodes. The next round opens another."""
@@ -47,7 +51,6 @@ class Counters:
     episodes: int = 0
     updates: int = 0
     metric_rows: int = 0
-    seconds: float = 0.0
 
 
 class Training:
@@ -58,10 +61,10 @@ class Training:
     ) -> None:
         self.folder, self.learner, self.setup = folder, learner, setup
         self.replay, self.settings = replay, settings
-        self.counters = Counters()
+        self.counters, self.seconds = Counters(), 0.0
         self._update = accelerated_update(learner, setup)
         self._parts = learner.parts | {"random": setup.random}
-        self._snapshot = folder / "snapshot.safetensors"
+        self._snapshot = folder / SNAPSHOT
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
         if self._snapshot.exists():
             self._restore()
@@ -83,7 +86,7 @@ class Training:
         if done.steps >= until:
             return
         self._seed, saved_at = collector.seed, time.monotonic()
-        started = saved_at - done.seconds
+        started = saved_at - self.seconds
         with (
             MetricsLog(self.folder, "agent_step", keep=done.metric_rows) as log,
             progress("rl", total, "agent steps", done.steps) as bar,
@@ -95,8 +98,8 @@ class Training:
                 finish_round = rounds.start(min(settings.round, total - done.steps), random_steps)
                 if settings.overlap:
                     self._catch_up()
-                rows, episode_return = finish_round()
-                self.replay.add(rows)
+                rows, episode, episode_return = finish_round()
+                self.replay.add(rows, episode)
                 added = int((rows["age"] > 0).sum())
                 done.steps += added
                 if not settings.overlap or done.steps == total:
@@ -115,13 +118,18 @@ class Training:
                 if episode_return is not None:
                     row["return"] = episode_return
                     bar.set_postfix_str(f"return {episode_return:.4g}", refresh=False)
-                done.seconds = time.monotonic() - started
-                log.write(row | {"seconds": round(done.seconds, 2)})
+                self.seconds = time.monotonic() - started
+                log.write(row | {"seconds": round(self.seconds, 2)})
                 episode_start = done.steps
                 if done.steps >= until or time.monotonic() - saved_at >= snapshot_seconds:
                     done.metric_rows = log.sync()
                     self._save()
                     saved_at = time.monotonic()
+
+    def finish(self) -> None:
+        """Keep what a longer run needs to go on: the networks, and the newest rows."""
+        self.replay.keep_newest(KEPT_REPLAY)
+        self._save()
 
     @contextmanager
     def _rounds(self, collector: Collector, threads: int, apart: bool) -> Iterator[Rounds]:
@@ -136,10 +144,9 @@ class Training:
             return
 
         actor = collector.policy.actor
-        on_cpu = dataclasses.replace(collector, policy=collector.policy.cpu_copy())
         # Networks small enough for overlapping rounds gain nothing from more threads, and with
         # one their rounding is the same on any number of cores.
-        with Worker(on_cpu) as worker, cpu_threads(1):
+        with Worker(collector.on_cpu()) as worker, cpu_threads(1):
 
             def collect_there(steps: int, random_steps: int) -> Callable:
                 weights = {name: w.cpu().numpy() for name, w in actor.state_dict().items()}
@@ -181,13 +188,25 @@ class Training:
         self.replay.prune(self.folder / "replay")
 
     def _restore(self) -> None:
-        fix = f"Restore it from a copy, or delete {self.folder} to restart RL alone."
-        state = load_checkpoint(self._snapshot, fix)
-        self.counters = Counters(**state["counters"])
-        self.replay.load(self.folder / "replay", state["replay"], fix)
-        with fitting(self._snapshot):
-            for name, part in self._parts.items():
-                if isinstance(part, torch.optim.Optimizer):
-                    load_optimiser(part, state["parts"][name])
-                else:
-                    part.load_state_dict(state["parts"][name])
+        state = restore_parts(self.folder, self._parts)
+        names = [field.name for field in dataclasses.fields(Counters)]
+        self.counters = Counters(*(state["counters"][name] for name in names))
+        self.replay.load(self.folder / "replay", state["replay"], _fix(self.folder))
+        for row in read_metrics(self.folder)[: self.counters.metric_rows][-1:]:
+            self.seconds = row["seconds"]
+
+
+def restore_parts(folder: Path, parts: dict[str, Stateful]) -> dict[str, Any]:
+    """Load these from the folder's snapshot, and return all that it holds."""
+    state = load_checkpoint(folder / SNAPSHOT, _fix(folder))
+    with fitting(folder / SNAPSHOT):
+        for name, part in parts.items():
+            if isinstance(part, torch.optim.Optimizer):
+                load_optimiser(part, state["parts"][name])
+            else:
+                part.load_state_dict(state["parts"][name])
+    return state
+
+
+def _fix(folder: Path) -> str:
+    return f"Restore it from a copy, or delete {folder} to restart RL alone."

@@ -12,7 +12,6 @@ from tstm.policy.acting import Actor, PixelPolicy
 from tstm.policy.networks import build_trunk, head, prepare, projection
 from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Metrics, Setup, Stateful
-from tstm.rl.pairs import plain_views
 from tstm.rl.replay import Replay
 from tstm.rl.sac import Gaussian, adam
 from tstm.rl.settings import PpoSettings
@@ -106,7 +105,7 @@ class PpoCore:
         return steps // self.settings.rollout
 
     def views(self, replay: Replay, rows: np.ndarray) -> Tensor:
-        return plain_views(self.setup.perception, replay, replay.windows(rows), rows)
+        return replay.feed.views(replay, rows)
 
     def read(self, views: Tensor) -> tuple[Gaussian, Tensor]:
         """The policy and the value branch's features, from one pass of the trunk."""

@@ -11,37 +11,42 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tstm.rl.feeds import Feed, Layout, Pairs, Rows
 from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
 from tstm.tensors.device import has_room, upload
 from tstm.tensors.randomness import Randomness
 
-Rows = dict[str, np.ndarray]
-"""Consecutive frames, one row each. `age` counts steps since the reset; `action`, `reward` and
-`terminated` belong to the step that led to the frame. `frames` holds the raw frame or its view;
-`second` (an augmented view) and `masks` (the window's masks, as bits) are optional."""
-Layout = dict[str, tuple[tuple[int, ...], np.dtype]]
 PICTURES = ("frames", "second", "masks")
 """The large fields, which may live on disk or on the GPU."""
 
 
 @dataclass(frozen=True)
 class Batch:
-    frames: Tensor
-    """Float [B, k, ...]: raw windows or stored views, oldest first."""
-    next_frames: Tensor
+    views: Tensor
+    """[B, k, ...], oldest first, as the encoder reads them. Any second views follow."""
+    next_views: Tensor
     """The same, n steps later or at the episode's end."""
     actions: Tensor
     """[B, n, A]; zero past the episode's end."""
     reward: Tensor
     """[B], the discounted sum."""
     discount: Tensor
-    """[B], the factor on the value of `next_frames`; zero after termination."""
-    rows: np.ndarray
-    next_rows: np.ndarray
+    """[B], the factor on the value of `next_views`; zero after termination."""
 
     @property
     def action(self) -> Tensor:
         return self.actions[:, 0]
+
+
+def row_layout(feed: Feed, actions: int) -> Layout:
+    """`age` counts steps since the reset; the next three belong to the step that led to the row."""
+    layout: Layout = {
+        "age": ((), np.dtype(np.int32)),
+        "action": ((actions,), np.dtype(np.float32)),
+        "reward": ((), np.dtype(np.float32)),
+        "terminated": ((), np.dtype(bool)),
+    }
+    return layout | feed.layout
 
 
 def row_bytes(layout: Layout) -> int:
@@ -58,22 +63,26 @@ class Replay:
 
     def __init__(
         self,
-        layout: Layout,
+        feed: Feed,
+        actions: int,
         size: int,
-        stack: int,
         device: torch.device,
         disk: Path | None = None,
         steps: int = 0,
     ) -> None:
-        self.stack, self.device = stack, device
-        self._layout, self._disk, self._steps = layout, disk, steps
+        self.feed, self.stack, self.device = feed, feed.depth, device
+        self._layout, self._disk, self._steps = row_layout(feed, actions), disk, steps
         self.fields: Rows = {}
         self._resize(size)
-        self.count = 0
+        self.count = self._first = self._episode = 0
         self.largest_reward = 0.0
         self._files: list[tuple[int, int]] = []
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows, episode: int = 0) -> None:
+        """Consecutive rows. Windows are built by index, so episodes must come one by one."""
+        if rows["age"][0] > 0 and episode != self._episode:
+            raise ValueError(f"Rows of episode {episode} cannot follow those of {self._episode}.")
+        self._episode = episode
         count = self.count + len(rows["age"])
         if self.count <= self.size < count:
             steps = sum(np.count_nonzero(part["age"]) for part in (self.fields, rows))
@@ -99,20 +108,30 @@ class Replay:
             for name in self.fields.keys() & PICTURES:
                 self._on_device[name] = torch.from_numpy(self.fields[name]).to(self.device)
 
-    def sample(self, batch: int, random: Randomness, n_step: int = 1, discount: float = 1) -> Batch:
+    def sample(
+        self,
+        batch: int,
+        random: Randomness,
+        n_step: int = 1,
+        discount: float = 1,
+        pairs: Pairs | None = None,
+    ) -> Batch:
         """Transitions drawn uniformly with replacement."""
         first = self.oldest
         rows = random.numpy.integers(first, self.count - 1, batch)
         while len(last := np.flatnonzero(self.read("age", rows + 1) == 0)):
             rows[last] = random.numpy.integers(first, self.count - 1, len(last))
-        return self.transitions(rows, n_step, discount)
+        views = self.feed.pairs(self, rows, pairs, random) if pairs else None
+        return self.transitions(rows, n_step, discount, views)
 
     def newest(self, steps: int) -> np.ndarray:
         """The rows from which the last `steps` transitions start, in order."""
         rows = np.arange(self.oldest, self.count - 1)
         return rows[self.read("age", rows + 1) > 0][-steps:]
 
-    def transitions(self, rows: np.ndarray, n_step: int = 1, discount: float = 1) -> Batch:
+    def transitions(
+        self, rows: np.ndarray, n_step: int = 1, discount: float = 1, views: Tensor | None = None
+    ) -> Batch:
         ahead = np.arange(1, n_step + 1)
         later = rows[:, None] + ahead
         same_episode = self.read("age", later) == self.read("age", rows)[:, None] + ahead
@@ -122,13 +141,11 @@ class Replay:
         reward = (self.read("reward", later) * same_episode) @ discount ** (ahead - 1.0)
         bootstrap = discount**length * ~self.read("terminated", next_rows)
         return Batch(
-            frames=self.windows(rows),
-            next_frames=self.windows(next_rows),
+            views=self.feed.views(self, rows) if views is None else views,
+            next_views=self.feed.views(self, next_rows),
             actions=self.tensor(self.read("action", later) * same_episode[..., None]),
             reward=self.tensor(reward.astype(np.float32)),
             discount=self.tensor(bootstrap.astype(np.float32)),
-            rows=rows,
-            next_rows=next_rows,
         )
 
     def windows(self, rows: np.ndarray, field: str = "frames") -> Tensor:
@@ -151,13 +168,21 @@ class Replay:
     @property
     def oldest(self) -> int:
         """The first row whose whole window is still there."""
-        return 0 if self.count <= self.size else self.count - self.size + self.stack - 1
+        return self._live and self._live + self.stack - 1
+
+    @property
+    def _live(self) -> int:
+        return max(self.count - self.size, self._first)
+
+    def keep_newest(self, most_bytes: float) -> None:
+        """Forget the older rows. The next `save` writes the others anew."""
+        rows = max(int(most_bytes // row_bytes(self._layout)), self.stack + 2)
+        self._first, self._files = max(self._live, self.count - rows), []
 
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the rows added since the last save, and return what a snapshot must record."""
-        live = max(self.count - self.size, 0)
-        self._files = [(start, stop) for start, stop in self._files if stop > live]
-        start = max(self._files[-1][1] if self._files else 0, live)
+        self._files = [(start, stop) for start, stop in self._files if stop > self._live]
+        start = max(self._files[-1][1] if self._files else 0, self._live)
         most = max(1, (64 << 20) // sum(field[0].nbytes for field in self.fields.values()))
         for first in range(start, self.count, most):
             rows = np.arange(first, min(first + most, self.count))
@@ -180,6 +205,7 @@ class Replay:
             fields = load_checkpoint(_file(folder, start, stop), fix)
             self._put(start, {name: tensor.numpy() for name, tensor in fields.items()})
         self.count, self.largest_reward = state["count"], state["largest_reward"]
+        self._first = self._files[0][0]
 
     def _put(self, first: int, rows: Rows) -> None:
         slots = (first + np.arange(len(rows["age"]))) % self.size

@@ -13,6 +13,7 @@ from tstm.kernels.adam import Adam
 from tstm.policy.acting import Actor, PixelPolicy
 from tstm.policy.networks import Trunk, build_trunk, head, mlp, prepare, projection
 from tstm.policy.settings import NetworkSettings
+from tstm.rl.feeds import Pairs
 from tstm.rl.learner import Metrics, Setup, Stateful
 from tstm.rl.replay import Batch, Replay
 from tstm.tensors.randomness import Randomness
@@ -144,9 +145,11 @@ class SacCore:
     def actor_is_due(self) -> bool:
         return self.updates % self.settings.actor_every == 0
 
-    def sample(self, replay: Replay) -> Batch:
+    def sample(self, replay: Replay, pairs: Pairs | None = None) -> Batch:
         settings = self.settings
-        batch = replay.sample(settings.batch, self.random, settings.n_step, settings.discount)
+        batch = replay.sample(
+            settings.batch, self.random, settings.n_step, settings.discount, pairs
+        )
         if settings.normalise_reward:
             batch.reward.div_(self.setup.reward_scale(replay))
         return batch

@@ -1,10 +1,12 @@
 """Score a policy in a task's scenes, on several cores, with the same returns on any number."""
 
 import queue
+from collections import defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +16,19 @@ import torch
 from tstm.core import resources
 from tstm.core.console import log, progress
 from tstm.core.seeds import GlobalGenerators, derive_seed
-from tstm.core.types import Policy, Segmenter, mask_iou, slide_window, start_window
+from tstm.core.types import (
+    Actions,
+    Frames,
+    Masks,
+    Policy,
+    Segmenter,
+    mask_iou,
+    slide_window,
+    start_window,
+)
 from tstm.core.workers import WORKER_MEMORY, Worker
 from tstm.envs.base import EnvSettings, PixelEnv, SceneUnavailable
+from tstm.envs.driver import Driver
 from tstm.envs.tasks import Task
 from tstm.policy.acting import PixelPolicy
 from tstm.tensors.device import cpu_threads
@@ -47,8 +59,8 @@ class Player:
     segmenter: Segmenter | None = None
     true_masks: bool = False
     """A diagnostic: the simulator's masks replace the segmenter's."""
-    _scene: str = field(default="", init=False)
-    _envs: list[PixelEnv] = field(default_factory=list, init=False)
+    _drivers: dict[str, Driver] = field(default_factory=dict, init=False)
+    """That of the scene which it played last."""
 
     def on(self, device: torch.device) -> Self:
         """An exported policy stays on the CPU."""
@@ -69,49 +81,33 @@ class Player:
             return [episode for group in groups for episode in self._together(scene, group)]
 
     def _together(self, scene: str, numbers: Sequence[int]) -> list[Episode]:
-        envs = self._environments(scene, len(numbers))
-        starts = [
-            env.reset(seed=self.seed, options={"episode": n})[0]
-            for env, n in zip(envs, numbers, strict=True)
-        ]
-        windows = [start_window(frame, self.policy.window) for frame in starts]
-        truths = [start_window(env.mask(), self.policy.window) for env in envs if self.true_masks]
-        totals = [0.0 for _ in envs]
-        ious: list[list[float]] = [[] for _ in envs]
+        if scene not in self._drivers:
+            self.close()
+            make = partial(self.task.make, scene, self.settings, data=self.data)
+            self._drivers[scene] = Driver(make, self.seed, self.policy.window)
+        driver, ious = self._drivers[scene], defaultdict(list)
+        truths: dict[PixelEnv, Masks] = {}
+
+        def act(windows: Frames) -> Actions:
+            if not self.true_masks:
+                return self.policy.act(windows)
+            for env in (stream.env for stream in driver.running):
+                before = truths[env] if env in truths else start_window(env.mask(), len(windows[0]))
+                truths[env] = slide_window(before, env.mask())
+            return self._act_with(windows, np.stack([truths[s.env] for s in driver.running]))
+
         if isinstance(self.policy, PixelPolicy):
             self.policy.forget()
-        running, step = list(range(len(envs))), 0
-        while running:
-            batch = np.stack([windows[i] for i in running])
-            if self.segmenter is not None and envs[0].has_masks and step % IOU_EVERY == 0:
-                for i, found in zip(running, self.segmenter.segment(batch), strict=True):
-                    ious[i].append(float(mask_iou(found, envs[i].mask())))
-            if self.true_masks:
-                actions = self._act_with(batch, np.stack([truths[i] for i in running]))
-            else:
-                actions = self.policy.act(batch)
-            for i, action in zip(list(running), actions, strict=True):
-                frame, reward, terminated, truncated, _ = envs[i].step(action)
-                totals[i] += float(reward)
-                windows[i] = slide_window(windows[i], frame)
-                if self.true_masks:
-                    truths[i] = slide_window(truths[i], envs[i].mask())
-                if terminated or truncated:
-                    running.remove(i)
-            step += 1
-        return [Episode(*result, envs[0].notes) for result in zip(totals, ious, strict=True)]
+        for running in driver.play(numbers, act):
+            if self.segmenter and running[0].env.has_masks and running[0].age % IOU_EVERY == 0:
+                masks = self.segmenter.segment(np.stack([stream.window for stream in running]))
+                for stream, found in zip(running, masks, strict=True):
+                    ious[stream.env].append(float(mask_iou(found, stream.env.mask())))
+        return [Episode(s.total, ious[s.env], s.env.notes) for s in driver.streams]
 
     def close(self) -> None:
-        while self._envs:
-            self._envs.pop().close()
-
-    def _environments(self, scene: str, count: int) -> list[PixelEnv]:
-        if scene != self._scene:
-            self.close()
-            self._scene = scene
-        while len(self._envs) < count:
-            self._envs.append(self.task.make(scene, self.settings, data=self.data))
-        return self._envs[:count]
+        while self._drivers:
+            self._drivers.popitem()[1].close()
 
     @torch.no_grad()
     def _act_with(self, windows: np.ndarray, masks: np.ndarray) -> np.ndarray:

@@ -9,10 +9,12 @@ from tstm.core.errors import UserError
 from tstm.core.resources import format_bytes
 from tstm.core.workers import WORKER_MEMORY
 from tstm.policy.acting import Perception
-from tstm.rl.replay import row_bytes
-from tstm.run.job import Job
+from tstm.rl.feeds import make_feed
+from tstm.rl.loop import KEPT_REPLAY
+from tstm.rl.replay import row_bytes, row_layout
+from tstm.run.job import Job, TaskJob
 from tstm.run.policy_file import build_learner
-from tstm.run.rl_stage import replay_plan
+from tstm.run.rl_stage import replay_rows
 from tstm.segment.fit import CPU_PASS
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import build_segmenter
@@ -45,9 +47,14 @@ class Budget:
         return max(rl, 4 * self.labels) + self.networks + self.workers
 
     @property
+    def kept(self) -> float:
+        """On disk, once the run has finished."""
+        return min(self.replay, KEPT_REPLAY) + 2 * self.labels + 2 * self.networks + 20e6
+
+    @property
     def disk(self) -> float:
         copies = 1 + self.replay_on_disk  # the snapshots', and the one that is sampled
-        return copies * self.replay + 2 * self.labels + 2 * self.networks + 20e6
+        return copies * self.replay + self.kept
 
 
 def check_segmenter_fits(job: Job) -> None:
@@ -64,13 +71,16 @@ def check_segmenter_fits(job: Job) -> None:
         )
 
 
-def estimate(job: Job, with_rl: bool = True) -> Budget:
+def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
     recipe, needs, size = job.recipe, job.recipe.needs, job.recipe.env.size
     segmenter = (
         build_segmenter(recipe.segmenter.student, recipe.window, size) if needs.segmenter else None
     )
     perception = Perception(recipe.view, recipe.window, size, segmenter)
-    layout, rows = replay_plan(job, perception)
+    feed, rows = make_feed(perception, needs.second_view, job.images), replay_rows(job)
+    if with_rl and not job.run.record_file.exists():
+        feed.check(recipe.loop.round)
+    layout = row_layout(feed, len(job.facts.action_low))
     frames = 0
     if needs.segmenter or needs.labels:
         for source in (recipe.labels, recipe.refine) if recipe.refine.at else (recipe.labels,):
@@ -88,7 +98,7 @@ def estimate(job: Job, with_rl: bool = True) -> Budget:
     )
 
 
-def _count_weights(job: Job, segmenter: SegmenterNetwork | None) -> int:
+def _count_weights(job: TaskJob, segmenter: SegmenterNetwork | None) -> int:
     """Build the learner without storage. Settings that it refuses are so refused before stage 1."""
     try:
         with torch.device("meta") as meta:
@@ -99,7 +109,7 @@ def _count_weights(job: Job, segmenter: SegmenterNetwork | None) -> int:
     return sum(weight.numel() for weight in torch.nn.ModuleList(modules).parameters())
 
 
-def check_budget(job: Job, with_rl: bool = True) -> None:
+def check_budget(job: TaskJob, with_rl: bool = True) -> None:
     budget = estimate(job, with_rl)
     stored = [
         (budget.replay, "the replay", "--replay.capacity"),

@@ -26,9 +26,11 @@ from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.envs.backgrounds import refuse_seen
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
+from tstm.envs.driver import Driver
 from tstm.envs.tasks import Task, find_task
 from tstm.rl.scoring import Player, score_scenes
 from tstm.run.identity import Protocol, own_protocol, seen_videos, source_of
+from tstm.run.job import TaskJob
 from tstm.run.policy_file import load_trained
 from tstm.run.scores import ScoreBook
 from tstm.tensors.device import keep_freed_memory, pick_device
@@ -49,6 +51,7 @@ class _Subject:
     seen: list[str]
     """The digests of the videos among its training backgrounds."""
     large_networks: bool = False
+    unfinished_at: int | None = None
 
 
 def evaluate(
@@ -91,7 +94,8 @@ def evaluate(
         log.warning("The code behind this score differs from that which %s had.", folder.path)
     is_own = protocol.with_source(own.source) == own and same_code
     is_own = is_own and (own.source is not None or task is None)
-    book = ScoreBook(folder) if not exported and os.access(folder.path, os.W_OK) else None
+    lasts = not exported and subject.unfinished_at is None
+    book = ScoreBook(folder) if lasts and os.access(folder.path, os.W_OK) else None
 
     result = _header(subject, found, protocol)
     chosen = _runnable(found, scenes, videos, subject.env)
@@ -104,12 +108,11 @@ def evaluate(
     return result
 
 
-def evaluate_missing(
-    folder: RunFolder, task: Task, method: str, data: Path, workers: int, device: torch.device
-) -> dict[str, Any]:
+def evaluate_missing(job: TaskJob, data: Path) -> dict[str, Any]:
     """The run's scores with this data. Only the scenes that have none are played."""
-    subject, book = _from_run(folder, [method]), ScoreBook(folder)
-    protocol = subject.protocol.with_source(source_of(task, method))
+    folder, task, workers, device = job.run, job.task, job.threads, job.device
+    subject, book = _from_run(folder, job.recipe.method), ScoreBook(folder)
+    protocol = subject.protocol.with_source(job.source)
     scenes = _runnable(task, None, data, subject.env)
     stored = {scene: book.find(scene, protocol.conditions(scene, data)) for scene in scenes}
     missing = [scene for scene in scenes if stored[scene] is None]
@@ -140,6 +143,7 @@ def _from_run(folder: RunFolder, trust: trusting.Trusted) -> _Subject:
         segmenter=policy.perception.segmenter,
         seen=seen_videos(record),
         large_networks=recipe.large_networks,
+        unfinished_at=trained.unfinished_at,
     )
 
 
@@ -186,6 +190,8 @@ def _header(subject: _Subject, task: Task, protocol: Protocol) -> dict[str, Any]
     result |= {"true_masks": protocol.true_masks} | _reference(task, subject, protocol)
     if not task.own and (subject.env.episode_steps or subject.env.action_repeat):
         result["changed_episodes"] = True
+    if subject.unfinished_at is not None:
+        result["unfinished_at"] = subject.unfinished_at
     return result | {"scenes": {}}
 
 
@@ -244,10 +250,10 @@ def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, A
                 "rescaled to them. An exported file on a robot would not do that.",
                 task.name,
             )
-        if not (controller := getattr(env, "straight_line_action", None)):
+        if (controller := task.controller) is None:
             return {}
-        returns = []
+        driver, returns = Driver(lambda: env, protocol.seed), []
         for episode in range(1, protocol.episodes + 1):
-            env.reset(seed=protocol.seed, options={"episode": episode})
-            returns.append(sum(env.step(controller())[1] for _ in range(env.episode_steps)))
+            list(driver.play([episode], lambda _: [controller(env)]))
+            returns.append(driver.streams[0].total)
     return {"straight_line": float(np.mean(returns))}

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -14,24 +14,22 @@ from tstm.core.resources import count_threads
 from tstm.core.runs import RunFolder
 from tstm.core.types import Clip, Masks
 from tstm.envs.backgrounds import training_images
-from tstm.envs.tasks import Task
-from tstm.labels import davis
-from tstm.labels.table import load_clips, save_clips
 from tstm.labels.trial import refuse_unusable_set
 from tstm.media.images import write_image
 from tstm.media.resize import resize, resize_mask
 from tstm.recipes.resolve import recipe_name, resolve_recipe
 from tstm.report.pictures import contact_sheet
 from tstm.run.budget import check_segmenter_fits
-from tstm.run.identity import refuse_other_settings
-from tstm.run.job import EnvFacts, Job
-from tstm.run.segmenter_stages import CLIPS, first_student
-from tstm.segment.network import SegmenterNetwork
+from tstm.run.identity import as_begun, how_asked
+from tstm.run.job import Job
+from tstm.run.plan import plan
+from tstm.run.record import check_record, claim
+from tstm.run.segmenter_stages import clips_of, store_clips, weights_of
+from tstm.run.stage import Stage
 from tstm.segment.windows import WindowSet, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 
 Footage = str | Path | Clip | Sequence[Clip]
-_NO_ENVIRONMENT = EnvFacts([], [], action_repeat=1, episode_steps=1, has_masks=False)
 
 
 def train_from_footage(
@@ -53,6 +51,7 @@ def train_from_footage(
     run.check_usable()
     source = (data_set or run.path / "labels").resolve()  # given clips are kept in the run
     defaults = {"labels.source": str(source), "labels.davis.crop": False}
+    about = how_asked("segmenter", tuned_as, recipe, overrides)
     chosen = resolve_recipe(tuned_as, recipe, overrides, defaults)
     if chosen.labels.folder != source or chosen.self_label.enabled:
         raise UserError(
@@ -64,45 +63,36 @@ def train_from_footage(
     if not isinstance(footage, str | Path):
         clips = _checked([footage] if isinstance(footage, Clip) else footage, chosen.env.size)
         name = f"clips-{_fingerprint(clips):08x}"  # so that other clips cannot resume this run
-    task = Task(name, ("train",), _no_environment)
-    images = training_images(chosen.backgrounds)
-    refuse_other_settings(run, task, chosen, images)
+    about["asked"]["names"] += list(defaults)
+    chosen, images = as_begun(run, chosen, about), training_images(chosen.backgrounds)
     found = pick_device(device, chosen.large_segmenter)
-    job = Job(task, chosen, run, _NO_ENVIRONMENT, images, found, count_threads(threads))
+    job = Job(name, chosen, run, images, found, count_threads(threads), {})
+    check_record(job, about)
     check_segmenter_fits(job)
     if run.stage_summary("labels") is None:
         if data_set:
-            davis.check(data_set)
-            clips = davis.load(data_set, chosen.labels.davis, chosen.env.size, chosen.window)
+            chosen.labels.chosen.check(None)
+            clips = chosen.labels.chosen.clips(None, chosen.env.size, chosen.window)
         else:
             numbered = ((f"clip {number}", clip) for number, clip in enumerate(clips))
             fix = "Mark only the agent, with True or 255, where it is in the frame."
             refuse_unusable_set(numbered, "the footage", fix)
 
+    stages = plan(chosen, with_rl=False)
+    stages["labels"] = Stage(lambda _, folder: store_clips(folder, clips))
+    stages["mask_check"] = Stage(_show, ("student",))
     keep_freed_memory()
     with run.locked(), cpu_threads(job.threads):
-        job.claim({"kind": "segmenter", "recipe": recipe_name(recipe)})
-        job.stage("labels", lambda folder: _store(folder, clips))
-        student = first_student(job)
-        job.stage("mask_check", lambda folder: _show(folder, job, student))
+        claim(job, about)
+        stages.carry_out(job)
     iou = (run.stage_summary("student") or {})["validation"]["iou"]
     log.info("IoU %.2f on held-out frames. Look at %s", iou, run.path / "mask_check/masks.png")
     return run.path
 
 
-def _no_environment(*_: object) -> NoReturn:
-    raise UserError("This needs an environment, and the run has only footage. Name a task.")
-
-
-def _store(folder: Path, clips: list[Clip]) -> dict[str, Any]:
-    save_clips(folder / CLIPS, clips)
-    return {"clips": len(clips), "frames": sum(len(clip.frames) for clip in clips)}
-
-
-def _show(folder: Path, job: Job, student: SegmenterNetwork) -> dict[str, Any]:
+def _show(job: Job, folder: Path) -> dict[str, Any]:
     """Save the student's masks of some held-out frames."""
-    recipe = job.recipe
-    clips = load_clips(job.run.path / "labels" / CLIPS)
+    recipe, clips, student = job.recipe, clips_of(job, "labels"), weights_of(job, "student")
     held = split_clips(clips, recipe.segmenter.validation_share, job.seed("split"))[1]
     data = WindowSet(held, recipe.window)
     windows = data.frames[data.windows[np.unique(np.linspace(0, len(data) - 1, 6).astype(int))]]

@@ -1,19 +1,21 @@
 """What makes two runs the same run, and two scores the same score."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from tstm.core.errors import UserError
-from tstm.core.runs import RunFolder, differences
+from tstm.core.runs import SNAPSHOT, RunFolder
 from tstm.core.seeds import evaluation_seed
 from tstm.core.source import source_digest
+from tstm.core.trees import differences, flatten, nest
 from tstm.core.types import Images
 from tstm.envs.backgrounds import background_videos
 from tstm.envs.scene_data import scene_files
 from tstm.envs.tasks import Task
 from tstm.methods.table import find_method
-from tstm.recipes.resolve import validate
+from tstm.recipes.resolve import asked_for, recipe_name, validate
 from tstm.recipes.tree import Recipe
 
 Source = dict[str, str]
@@ -59,23 +61,54 @@ def seen_videos(record: dict[str, Any]) -> list[str]:
     return sorted({digest for place in places for digest in background_videos(place).values()})
 
 
-def refuse_other_settings(run: RunFolder, task: Task, recipe: Recipe, images: Images) -> None:
-    """Where the replay and the backgrounds are kept changes no number, so that may differ."""
-    if not run.record_file.exists():
-        return
+def how_asked(kind: str, task: str, recipe: str | Path, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """What a run's record says of the command."""
+    asked = asked_for(task, recipe, flags)
+    return {"kind": kind, "recipe": recipe_name(recipe)} | {
+        "overrides": asked.pop("flags"),
+        "asked": asked,
+    }
+
+
+def as_begun(run: RunFolder, recipe: Recipe, about: dict[str, Any]) -> Recipe:
+    """A run keeps the values that it began with, where its user named none, then or now."""
+    record, asked = run.record() if run.record_file.exists() else {}, about["asked"]
+    then = record.get("asked") or {
+        "base": asked["base"] if record.get("recipe") == about["recipe"] else None,
+        "names": record.get("overrides", []),
+    }
+    if then["base"] != asked["base"] or record["settings"].get("method") != recipe.method:
+        return recipe
+    named, today = {"seed", *then["names"], *asked["names"]}, flatten(recipe.stored())
+    stored = flatten(record["settings"]).items()
+    kept = {key: value for key, value in stored if key not in named and today.get(key) != value}
+    return validate(nest(today | kept)) if kept else recipe
+
+
+def additions(
+    run: RunFolder, task: str, recipe: Recipe, images: Images, given: Iterable[str]
+) -> list[str]:
+    """Refuse other settings than the run's, but for more steps or evaluation episodes that are
+    `given`. Where the replay and the backgrounds are kept changes no number, so that may differ."""
     record = run.record()
     names = {"task": record["task"], "method": record["settings"].get("method")}
     if names["method"] != recipe.method:  # reading its settings would import it
-        raise other_run(run, differences(names, {"task": task.name, "method": recipe.method}))
-    stored: dict[str, Any] = names | validate(record["settings"]).stored()
-    wanted: dict[str, Any] = {"task": task.name} | recipe.stored()
-    wanted["replay"]["on_disk"] = stored["replay"]["on_disk"]
-    if recipe.backgrounds and stored["backgrounds"] not in (None, recipe.backgrounds):
-        fingerprint = record.get("backgrounds", {}).get("fingerprint")
-        if fingerprint == images.describe()["fingerprint"]:
-            wanted["backgrounds"] = stored["backgrounds"]
-    if changes := differences(stored, wanted):
+        raise other_run(run, differences(names, {"task": task, "method": recipe.method}))
+    stored = flatten(names | validate(record["settings"]).stored())
+    wanted = flatten({"task": task} | recipe.stored())
+    growing = ["evaluation.episodes"] + ["steps"] * (run.stage_summary("rl") is not None)
+    more = [name for name in growing if name in given and wanted[name] > stored[name]]
+    free = ["replay.on_disk", *more]
+    if record.get("backgrounds", {}).get("fingerprint", 0) == images.describe().get("fingerprint"):
+        free.append("backgrounds")
+    if changes := differences(stored, wanted | {name: stored[name] for name in free}):
         raise other_run(run, changes)
+    if "steps" in more and not (run.path / "rl" / SNAPSHOT).exists():
+        raise UserError(
+            f"{run.path} cannot take more steps, since it has no rl/{SNAPSHOT}. The first release "
+            "kept none. Train a longer run with another --out."
+        )
+    return more
 
 
 def refuse_other_code(run: RunFolder, source: Source, accept_edits: bool = False) -> None:

@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
+from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.files import damaged
-from tstm.core.runs import RunFolder
+from tstm.core.runs import SNAPSHOT, WEIGHTS, RunFolder
 from tstm.core.seeds import GlobalGenerators, derive_seed
+from tstm.core.trees import flatten, nest
 from tstm.core.trust import Trusted, require
 from tstm.core.types import Clip, Images, Policy, Segmenter
+from tstm.core.upgrade import FORMAT, upgrade
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.custom import check_learner
@@ -18,7 +22,9 @@ from tstm.methods.table import find_method
 from tstm.policy.acting import Perception, PixelPolicy
 from tstm.recipes.resolve import validate
 from tstm.recipes.tree import Recipe
+from tstm.rl.feeds import make_feed
 from tstm.rl.learner import Learner, Setup
+from tstm.rl.loop import restore_parts
 from tstm.run.job import EnvFacts
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import pack_segmenter, read_segmenter, unpack_segmenter
@@ -34,6 +40,8 @@ class Trained:
     recipe: Recipe
     facts: EnvFacts
     policy: PixelPolicy
+    unfinished_at: int | None = None
+    """The agent step of the snapshot that it comes from."""
 
 
 def build_learner(
@@ -44,16 +52,15 @@ def build_learner(
     device: torch.device = CPU,
     clips: list[Clip] | None = None,
 ) -> tuple[Learner, Setup]:
+    perception = Perception(recipe.view, recipe.window, recipe.env.size, segmenter).to(device)
     setup = Setup(
-        perception=Perception(recipe.view, recipe.window, recipe.env.size, segmenter).to(device),
+        feed=make_feed(perception, recipe.needs.second_view, images),
         actions=len(facts.action_low),
         action_repeat=facts.action_repeat,
         least_reward_scale=facts.least_reward_scale,
         steps=recipe.steps,
         networks=recipe.networks,
         sac=recipe.sac,
-        swap=recipe.view.swap,
-        images=images,
         random=Randomness(derive_seed(recipe.seed, "updates"), device),
         clips=clips or [],
     )
@@ -68,6 +75,7 @@ def save_trained(path: Path, trained: Trained) -> None:
     """Student, encoder and actor, and nothing else of the learner."""
     segmenter = trained.policy.perception.segmenter
     state = {
+        "format": FORMAT,
         "task": trained.task,
         "settings": trained.recipe.stored(),
         "environment": trained.facts.stored(),
@@ -77,20 +85,57 @@ def save_trained(path: Path, trained: Trained) -> None:
     save_checkpoint(path, state)
 
 
+def sized(recipe: Recipe, run: RunFolder) -> Recipe:
+    """With the glimpse as wide as the student's masks need, unless its span is set."""
+    check, glimpse = run.stage_summary("mask_check"), recipe.view.glimpse
+    if check is None or glimpse.span is not None or not glimpse.follow:
+        return recipe
+    return validate(nest(flatten(recipe.stored()) | {"view.glimpse.span": check["span"]}))
+
+
 def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
-    """The last policy of a finished run, on the CPU."""
-    if run.record().get("kind") == "segmenter":
+    """A run's last policy, on the CPU. That of an unfinished run is its last snapshot's."""
+    record = run.record()
+    if record.get("kind") == "segmenter":
         raise UserError(f"{run.path} holds only a segmenter. Train a policy with `tstm train`.")
     if not run.policy_file.exists() and run.stage_summary("rl") is None:
-        raise UserError(f"{run.path} has not finished. Run its `tstm train` command again.")
+        return _from_snapshot(run, record, trust)
     state = load_checkpoint(run.policy_file)
-    require(str(state["settings"].get("method")), run.path, trust)
-    recipe, facts = validate(state["settings"]), EnvFacts(**state["environment"])
+    settings = upgrade(state["settings"], state.get("format", 1), run.policy_file)
+    require(str(settings.get("method")), run.path, trust)
+    recipe = validate(settings | {"evaluation": record["settings"]["evaluation"]})  # it may grow
+    facts = EnvFacts(**state["environment"])
     segmenter = state["segmenter"] and unpack_segmenter(state["segmenter"])
     policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
     with fitting(run.policy_file):
         policy.actor.load_state_dict(state["actor"])
     return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False))
+
+
+def _from_snapshot(run: RunFolder, record: dict[str, Any], trust: Trusted) -> Trained:
+    if not (run.path / "rl" / SNAPSHOT).exists():
+        raise UserError(
+            f"{run.path} has not finished, and has no policy. Run its `tstm train` command again."
+        )
+    require(str(record["settings"].get("method")), run.path, trust)
+    recipe, facts = sized(validate(record["settings"]), run), EnvFacts(**record["environment"])
+    segmenter = _newest_student(run) if recipe.needs.segmenter else None
+    learner, _ = build_learner(recipe, facts, segmenter, DeadLeaves())
+    step = restore_parts(run.path / "rl", learner.parts)["counters"]["steps"]
+    log.warning(
+        "%s has not finished. This is its policy at step %d of %d.", run.path, step, recipe.steps
+    )
+    return Trained(record["task"], recipe, facts, learner.policy.eval().requires_grad_(False), step)
+
+
+def _newest_student(run: RunFolder) -> SegmenterNetwork:
+    for stage in ("refine_student", "self_student", "student"):
+        if run.stage_summary(stage) is not None:
+            return read_segmenter(run.path / stage / WEIGHTS)
+    raise UserError(
+        f"{run.path} has no segmenter: its training has not got that far, or it uses none "
+        f"(its method is {run.record()['method']}). Train one with `tstm segmenter`."
+    )
 
 
 def load_policy(run: str | Path, *, trust: Trusted = ()) -> Policy:
@@ -119,15 +164,9 @@ def load_segmenter(run: str | Path) -> Segmenter:
                 "Train one with `tstm segmenter`."
             )
         return exported
-    method = folder.record()["method"]
+    folder.record()  # refuses a folder that is no run
     if folder.policy_file.exists() and (packed := load_checkpoint(folder.policy_file)["segmenter"]):
         return unpack_segmenter(packed)
     if folder.stage_summary("rl") is not None and not folder.policy_file.exists():
         raise damaged(folder.policy_file, "the file is missing")
-    for stage in ("refine_student", "self_student", "student"):
-        if folder.stage_summary(stage) is not None:
-            return read_segmenter(folder.path / stage / "weights.safetensors")
-    raise UserError(
-        f"{folder.path} has no segmenter: its training has not got that far, or it uses none "
-        f"(its method is {method}). Train one with `tstm segmenter`."
-    )
+    return _newest_student(folder)

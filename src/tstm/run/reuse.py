@@ -8,20 +8,22 @@ from typing import Any
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.files import atomic_path
-from tstm.core.runs import RunFolder, differences
+from tstm.core.runs import RunFolder
+from tstm.core.trees import differences
 from tstm.envs.backgrounds import refuse_seen
 from tstm.recipes.resolve import validate
 from tstm.recipes.tree import ALONE, Recipe
 from tstm.run.identity import seen_videos
-from tstm.run.job import Job
+from tstm.run.job import TaskJob
+from tstm.run.plan import plan
+from tstm.run.record import remember
 from tstm.segment.settings import Architecture
 from tstm.tensors.checkpoint import load_checkpoint
 
 ORIGIN = "segmenter_origin"
-_TRAINING = ("seed", "labels", "segmenter", "transfer")
 
 
-def check_reusable(job: Job, source: RunFolder, data: Path) -> None:
+def check_reusable(job: TaskJob, source: RunFolder, data: Path) -> None:
     """Both runs must agree on frames, labels and networks. The training may have differed."""
     if not job.recipe.needs.segmenter:
         raise UserError(f"This run of {job.recipe.method} uses no segmenter. Drop --segmenter.")
@@ -42,7 +44,7 @@ def check_reusable(job: Job, source: RunFolder, data: Path) -> None:
             "Give this run the same recipe and values, or train another segmenter."
         )
     refuse_seen(seen_videos(record), job.task.scenes, data, source.path)
-    task = _origin(record)["task"]
+    task = record.get(ORIGIN, record)["task"]
     if task != job.task.name and theirs.labels.folder is None:  # footage belongs to no task
         log.warning(
             "The segmenter in %s was trained on %s, not %s. Look at its masks in %s.",
@@ -53,7 +55,7 @@ def check_reusable(job: Job, source: RunFolder, data: Path) -> None:
         )
 
 
-def check_copies(job: Job, source: RunFolder) -> None:
+def check_copies(job: TaskJob, source: RunFolder) -> None:
     """What is still to be copied must be whole, and what the run has must be the source's."""
     for stage in _stages(job, source):
         finished = job.run.stage_summary(stage) is not None
@@ -68,13 +70,16 @@ def check_copies(job: Job, source: RunFolder) -> None:
                 )
 
 
-def copy_segmenter(job: Job, source: RunFolder) -> None:
+def copy_segmenter(job: TaskJob, source: RunFolder) -> None:
     """Copy the stages' files, so that this run stands alone, and record how they were made."""
     if job.run.stage_summary("student") is None:
-        origin = {"segmenter_from": str(source.path.resolve()), ORIGIN: _origin(source.record())}
+        origin = {
+            "segmenter_from": str(source.path.resolve()),
+            ORIGIN: _origin(job, source.record()),
+        }
         seen = {*seen_videos(job.run.record()), *seen_videos(source.record())}
         job.run.amend(origin | {"background_videos": sorted(seen)})
-        job.remember()
+        remember(job)
     for stage in _stages(job, source):
         summary = source.stage_summary(stage)
         if summary is None or job.run.stage_summary(stage) is not None:
@@ -86,7 +91,7 @@ def copy_segmenter(job: Job, source: RunFolder) -> None:
         job.run.finish_stage(stage, summary)
 
 
-def _stages(job: Job, source: RunFolder) -> list[str]:
+def _stages(job: TaskJob, source: RunFolder) -> list[str]:
     """Self-labelling is taken over only if it was done on this task, with these settings."""
     record = source.record()
     theirs = record["task"], validate(record["settings"], ALONE).self_label
@@ -94,8 +99,9 @@ def _stages(job: Job, source: RunFolder) -> list[str]:
     return ["labels", "teacher", "student", *(["self_labels", "self_student"] if alike else [])]
 
 
-def _origin(record: dict[str, Any]) -> dict[str, Any]:
+def _origin(job: TaskJob, record: dict[str, Any]) -> dict[str, Any]:
     """How a run's segmenter was trained, by that run or by one that it took it from."""
+    branches = plan(job.recipe).reads("student") - {"backgrounds"}
     own = {name: record.get(name) for name in ("task", "recipe", "backgrounds")}
-    settings = {name: record["settings"].get(name) for name in _TRAINING}
+    settings = {name: record["settings"].get(name) for name in ("seed", *sorted(branches))}
     return record.get(ORIGIN) or own | {"settings": settings}

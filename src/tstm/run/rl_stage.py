@@ -1,112 +1,111 @@
-"""Stage 2: RL in the training scene, with a pause to refine the segmenter if the recipe has one."""
+"""Stage 2: RL in the training scene, and the frames that it gives for refining the segmenter."""
 
 import math
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from tstm.core.seeds import GlobalGenerators, evaluation_seed
 from tstm.core.types import Actions, Frames
-from tstm.labels.simulator import Behaviour
-from tstm.policy.acting import Perception, PixelPolicy
-from tstm.recipes.resolve import validate
-from tstm.rl.collect import Collector, row_layout
-from tstm.rl.loop import Interim, Training
-from tstm.rl.replay import Layout, Replay
+from tstm.policy.acting import PixelPolicy
+from tstm.recipes.tree import Recipe
+from tstm.rl.collect import Collector
+from tstm.rl.learner import Learner, Setup
+from tstm.rl.loop import Interim, Training, restore_parts
+from tstm.rl.replay import Replay
 from tstm.rl.scoring import Player, score_scenes
-from tstm.run.job import Job
-from tstm.run.policy_file import Trained, build_learner, save_trained
+from tstm.run.job import TaskJob
+from tstm.run.policy_file import Trained, build_learner, save_trained, sized
 from tstm.run.scores import ScoreBook
-from tstm.run.segmenter_stages import (
-    check_masks,
-    checked_clips,
-    first_student,
-    refined_student,
-)
+from tstm.run.segmenter_stages import clips_of, store_clips, weights_of
+from tstm.run.stage import Summary
+from tstm.tensors.device import cpu_threads
 from tstm.tensors.randomness import Randomness
 
 
-def replay_plan(job: Job, perception: Perception) -> tuple[Layout, int]:
-    """What a row of the replay holds, and how many rows there are."""
-    recipe, needs = job.recipe, job.recipe.needs
-    steps = min(recipe.steps, recipe.replay.capacity)
-    rows = steps + math.ceil(steps / job.facts.episode_steps)  # it grows if episodes end early
-    if needs.rollout:  # with room for episodes of one step
-        rows = 2 * needs.rollout
-    layout = row_layout(perception, len(job.facts.action_low), needs.second_view)
-    return layout, rows + recipe.window + 2
+def replay_rows(job: TaskJob) -> int:
+    """At first. The replay grows if episodes end early."""
+    recipe, steps = job.recipe, min(job.recipe.steps, job.recipe.replay.capacity)
+    rows = steps + math.ceil(steps / job.facts.episode_steps)
+    if rollout := recipe.needs.rollout:  # with room for episodes of one step
+        rows = 2 * rollout
+    return rows + recipe.window + 2
 
 
-def learn(job: Job, data: Path | None, snapshot_seconds: float, folder: Path) -> dict[str, Any]:
-    recipe, needs = job.recipe, job.recipe.needs
-    student = first_student(job) if needs.segmenter else None
-    if student is not None:
-        span = check_masks(job, student)["span"]
-        if recipe.view.glimpse.span is None and recipe.view.glimpse.follow:
-            settings = recipe.stored()
-            settings["view"]["glimpse"]["span"] = span
-            recipe = validate(settings)
-    clips = checked_clips(job) if needs.labels else None
-    learner, setup = build_learner(recipe, job.facts, student, job.images, job.device, clips)
-    policy = learner.policy
-
-    layout, rows = replay_plan(job, setup.perception)
-    stack = setup.perception.stack if recipe.view.once else recipe.window
-    on_policy = {"random_steps": 0, "overlap": False} if needs.rollout else {}
-    loop = recipe.loop.model_copy(update=on_policy)
-    disk = folder if recipe.replay.on_disk else None
-    steps = 0 if needs.rollout else min(recipe.steps, recipe.replay.capacity)
-    replay = Replay(layout, rows, stack, job.device, disk, steps)
-    training = Training(folder, learner, setup, replay, loop)
-    make_env = partial(job.task.make, "train", recipe.env, training=True)
-
-    def run(until: int) -> None:
-        collector = Collector(
-            make_env,
-            policy,
-            layout,
-            needs.second_view,
-            job.images,
-            setup.swap,
-            recipe.seed,
-            episodes=training.counters.episodes,
-            hold=loop.hold,
-            rollout=needs.rollout,
-            steps=training.counters.steps,
-        )
-        apart = loop.overlap and job.threads > 1 and job.task.fits_a_worker(recipe.env)
-        interim = Interim(recipe.evaluation, partial(_interim_scores, job, policy, data))
-        training.run(collector, until, job.threads, apart, snapshot_seconds, interim)
-
-    if student is not None and recipe.refine.at and recipe.labels.folder is None:
-        run(until=math.ceil(recipe.refine.at * recipe.steps))
-        student.load_state_dict(refined_student(job, _exploring(policy, job)).state_dict())
-    run(until=recipe.steps)
-    ScoreBook(job.run).retire()
-    save_trained(job.run.policy_file, Trained(job.task.name, recipe, job.facts, policy))
-    done = training.counters
-    return {"agent_steps": done.steps, "updates": done.updates, "seconds": round(done.seconds, 1)}
+def learn_until_refining(job: TaskJob, folder: Path) -> Summary:
+    recipe = job.recipe
+    until = math.ceil((recipe.refine.at or 0) * recipe.steps)
+    return _summary(_train(job, *_learner(job, recipe.first_student), folder.parent, until))
 
 
-def _exploring(policy: PixelPolicy, job: Job) -> Behaviour:
-    random = Randomness(job.seed("refine", "actions"), job.device)
-    generators = GlobalGenerators(job.seed("refine", "method"))
-    policy.forget()
+def label_its_frames(job: TaskJob, folder: Path) -> Summary:
+    """The first clips, and those of the exploring policy, with their labels."""
+    refine, source = job.recipe.refine, job.recipe.labels.chosen
+    _, learner, _ = _learner(job, job.recipe.first_student)
+    restore_parts(job.run.path / "rl", learner.parts)
+    policy, random = learner.policy, Randomness(job.seed("refine", "actions"), job.device)
 
     @torch.no_grad()
-    def act(window: Frames) -> Actions:
-        with generators:
-            action, _ = policy.actor.explore(policy.look(window[None])[0], random)
-        return action[0].cpu().numpy()
+    def act(windows: Frames) -> Actions:
+        return policy.actor.explore(policy.look(windows)[0], random)[0].cpu().numpy()
 
-    return act
+    # On one thread, or the policy's rounding could depend on the number of cores.
+    with cpu_threads(1), GlobalGenerators(job.seed("refine", "method")):
+        lengths = refine.episodes, refine.episode_steps
+        clips = job.recorder.record(folder.name, *lengths, true_masks=source.true_masks, act=act)
+    return store_clips(folder, source.label(clips_of(job, "labels") + clips))
 
 
-def _interim_scores(job: Job, policy: PixelPolicy, data: Path | None) -> dict[str, float]:
-    recipe, frozen = job.recipe, policy.cpu_copy().eval()
-    player = Player(job.task, recipe.env, data, evaluation_seed(recipe.seed), frozen).on(job.device)
-    scenes = [scene for scene in job.task.scenes if not job.task.missing(scene, data, recipe.env)]
-    scores = score_scenes(player, scenes, recipe.evaluation.episodes, job.threads, skip=True)
+def learn(job: TaskJob, folder: Path) -> Summary:
+    student = "refine_student" if job.recipe.refines else job.recipe.first_student
+    recipe, learner, setup = _learner(job, student)
+    training = _train(job, recipe, learner, setup, folder, recipe.steps)
+    training.finish()
+    if job.run.evaluation_file.exists():  # RL was repeated
+        ScoreBook(job.run).retire()
+    save_trained(job.run.policy_file, Trained(job.name, recipe, job.facts, learner.policy))
+    return _summary(training)
+
+
+def _learner(job: TaskJob, student: str) -> tuple[Recipe, Learner, Setup]:
+    recipe = sized(job.recipe, job.run)
+    segmenter = weights_of(job, student) if recipe.needs.segmenter else None
+    clips = clips_of(job, "labels") if recipe.needs.labels else None
+    return recipe, *build_learner(recipe, job.facts, segmenter, job.images, job.device, clips)
+
+
+def _train(
+    job: TaskJob, recipe: Recipe, learner: Learner, setup: Setup, folder: Path, until: int
+) -> Training:
+    rollout = recipe.needs.rollout
+    loop = recipe.loop.model_copy(update={"random_steps": 0, "overlap": False} if rollout else {})
+    disk = folder if recipe.replay.on_disk else None
+    kept = 0 if rollout else min(recipe.steps, recipe.replay.capacity)
+    replay = Replay(setup.feed, setup.actions, replay_rows(job), job.device, disk, kept)
+    training = Training(folder, learner, setup, replay, loop)
+    done, policy = training.counters, learner.policy
+    collector = Collector(
+        job.make_env, policy, setup.feed, recipe.seed, done.episodes, done.steps, loop.hold, rollout
+    )
+    apart = loop.overlap and job.threads > 1 and job.task.fits_a_worker(recipe.env)
+    interim = Interim(recipe.evaluation, partial(_interim_scores, job, policy))
+    training.run(collector, until, job.threads, apart, job.snapshot_seconds, interim)
+    return training
+
+
+def _summary(training: Training) -> Summary:
+    done = training.counters
+    return {
+        "agent_steps": done.steps,
+        "updates": done.updates,
+        "seconds": round(training.seconds, 1),
+    }
+
+
+def _interim_scores(job: TaskJob, policy: PixelPolicy) -> dict[str, float]:
+    task, env, seed = job.task, job.recipe.env, evaluation_seed(job.recipe.seed)
+    player = Player(task, env, job.data, seed, policy.cpu_copy().eval()).on(job.device)
+    scenes = [scene for scene in task.scenes if not task.missing(scene, job.data, env)]
+    scores = score_scenes(player, scenes, job.recipe.evaluation.episodes, job.threads, skip=True)
     return {f"evaluation/{scene}": score["mean"] for scene, score in scores}

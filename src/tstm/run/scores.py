@@ -10,6 +10,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from typing import Any, Literal
 
 from tstm.core.console import log
@@ -78,12 +79,19 @@ class ScoreBook:
             in_order = {name: scenes[name] for name in (*order, *scenes) if name in scenes}
             write_json(self.run.evaluation_file, result | {"scenes": in_order})
 
+    def drop_own(self) -> None:
+        """The run's own conditions change. Its scores so far stay in `scores/`."""
+        stored = self.run.evaluation()
+        for scene in stored.get("scenes", {}):
+            self.add(stored, scene)
+        self.run.evaluation_file.unlink(missing_ok=True)
+
     def retire(self) -> None:
-        """Move an earlier policy's scores aside."""
-        paths = [p for p in (self.run.evaluation_file, self.run.scores_folder) if p.exists()]
-        places = (self.run.path / "earlier_scores" / str(number) for number in count(1))
+        """Move a policy aside with its scores, before another takes its place."""
+        run = self.run
+        places = (run.path / "earlier" / str(number) for number in count(1))
         place = next(place for place in places if not place.exists())
-        for path in paths:
+        for path in filter(Path.exists, (run.evaluation_file, run.scores_folder, run.policy_file)):
             place.mkdir(parents=True, exist_ok=True)
             path.rename(place / path.name)
 

@@ -2,11 +2,9 @@
 
 import os
 import re
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -21,17 +19,18 @@ from tstm.envs.own.gym_ids import is_anonymous
 from tstm.envs.tasks import find_task
 from tstm.labels.davis_layout import is_footage
 from tstm.recipes.label_default import resolve_for
-from tstm.recipes.resolve import idle_settings, recipe_name, setting_names
+from tstm.recipes.resolve import idle_settings, recipe_name
 from tstm.report.curves import write_curve
 from tstm.run.budget import check_budget
 from tstm.run.evaluate import evaluate_missing
 from tstm.run.footage import Footage, train_from_footage
 from tstm.run.gif import write_preview
-from tstm.run.job import Job
+from tstm.run.identity import as_begun, how_asked
+from tstm.run.job import TaskJob
+from tstm.run.plan import plan
 from tstm.run.policy_file import load_trained
+from tstm.run.record import check_record, claim
 from tstm.run.reuse import check_copies, check_reusable, copy_segmenter
-from tstm.run.rl_stage import learn
-from tstm.run.segmenter_stages import check_labels, check_masks, first_student
 from tstm.tensors.device import cpu_threads, keep_freed_memory
 
 TaskLike = str | Callable[[], gym.Env]
@@ -77,39 +76,34 @@ def train(
     videos = data_folder(None if data is None else Path(data))
     named = {"method": method, "seed": seed, "steps": steps}
     source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
-    job = _prepare(
-        task, recipe, named, settings, out, device, threads, None, source, videos, accept_edits
-    )
-    needs, run = job.recipe.needs, job.run
+    job, about = _prepare(task, recipe, named, settings, out, device, threads, source, videos)
+    job, run = replace(job, snapshot_seconds=snapshot_seconds), job.run
+    about |= {"segmenter_from": source and str(source.path.resolve()), "scenes": job.task.scenes}
+    stages, more = plan(job.recipe), check_record(job, about, accept_edits)
     if idle := idle_settings(job.recipe, settings or {}):
+        why = "reads a glimpse" if "student" in stages else "trains no segmenter"
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
-        log.warning("This run trains no segmenter, so it ignores %s.", flags)
-    if run.stage_summary("rl") is None:
+        log.warning("This run %s, so it ignores %s.", why, flags)
+    if run.stage_summary("rl") is None or "steps" in more:
         if source is not None:
             check_reusable(job, source, videos)
-        refines = job.recipe.refine.at and job.recipe.labels.folder is None
-        if (needs.segmenter or needs.labels) and (source is None or refines):
-            check_labels(job)
+        if "labels" in stages and (source is None or job.recipe.refines):
+            _check_labels(job)
         check_budget(job)
     if source is not None:
         check_copies(job, source)
 
     with run.locked(), cpu_threads(job.threads):
-        reused = source and str(source.path.resolve())
-        about = {"kind": "policy", "recipe": recipe_name(recipe), "segmenter_from": reused}
-        given = setting_names(settings or {}) + ([] if steps is None else ["steps"])
-        job.claim(about | {"overrides": given, "scenes": job.task.scenes})
+        claim(job, about, accept_edits)
         _announce(job)
         if source is not None:
             copy_segmenter(job, source)
-        job.stage("rl", partial(learn, job, videos, snapshot_seconds))
-        load_trained(run, job.recipe.method)  # the snapshot goes only if the policy is whole
-        shutil.rmtree(run.path / "rl" / "replay", ignore_errors=True)
-        (run.path / "rl" / "snapshot.safetensors").unlink(missing_ok=True)
+        stages.carry_out(job)
         write_curve(run.path)
         if not evaluate:
+            load_trained(run, job.recipe.method)  # refuses a damaged policy
             return Run(run.path, None)
-        scores = evaluate_missing(run, job.task, job.recipe.method, videos, job.threads, job.device)
+        scores = evaluate_missing(job, videos)
         _preview(job, scores, videos)
     return Run(run.path, scores)
 
@@ -131,15 +125,15 @@ def train_segmenter(
     if is_footage(task):
         footage = cast(Footage, task)
         return Run(train_from_footage(footage, recipe, seed, settings, out, device, threads), None)
+    named = {"method": "tstm", "seed": seed}
     task = cast(TaskLike, task)
-    job = _prepare(
-        task, recipe, {"method": "tstm", "seed": seed}, settings, out, device, threads, "segmenter"
-    )
-    check_labels(job)
+    job, about = _prepare(task, recipe, named, settings, out, device, threads, kind="segmenter")
+    check_record(job, about)
+    _check_labels(job)
     check_budget(job, with_rl=False)
     with job.run.locked(), cpu_threads(job.threads):
-        job.claim({"kind": "segmenter", "recipe": recipe_name(recipe)})
-        check_masks(job, first_student(job))
+        claim(job, about)
+        plan(job.recipe, with_rl=False).carry_out(job)
     return Run(job.run.path, None)
 
 
@@ -151,11 +145,11 @@ def _prepare(
     out: str | Path | None,
     device: str,
     threads: int | None,
-    label: str | None = None,
     source: RunFolder | None = None,
     data: Path | None = None,
-    accept_edits: bool = False,
-) -> Job:
+    kind: str = "policy",
+) -> tuple[TaskJob, dict[str, Any]]:
+    """The job, and what its record says of how it was asked for."""
     found = find_task(task)
     if callable(task) and not out and is_anonymous(task):
         raise UserError(
@@ -164,13 +158,22 @@ def _prepare(
         )
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
     resolved = resolve_for(found, recipe, overrides, source)
-    name = f"{found.name}-{label or resolved.method}-{recipe_name(recipe)}-seed{resolved.seed}"
-    folder = Path(out).expanduser() if out else Path("runs", re.sub(r"[^\w.-]+", "_", name))
+    label = resolved.method if kind == "policy" else kind
+    name = f"{found.name}-{label}-{recipe_name(recipe)}-seed{resolved.seed}"
+    run = RunFolder(Path(out).expanduser() if out else Path("runs", re.sub(r"[^\w.-]+", "_", name)))
+    about = how_asked(kind, found.name, recipe, overrides)
+    run.check_usable()
     keep_freed_memory()
-    return Job.prepare(found, resolved, folder, device, threads, data, accept_edits)
+    resolved = as_begun(run, resolved, about)
+    return TaskJob.prepare(found, resolved, run.path, device, threads, data), about
 
 
-def _announce(job: Job) -> None:
+def _check_labels(job: TaskJob) -> None:
+    if job.run.stage_summary("labels") is None:
+        job.recipe.labels.chosen.check(job.recorder)
+
+
+def _announce(job: TaskJob) -> None:
     recipe, run = job.recipe, job.run
     if run.stage_summary("rl") is not None:
         log.info("%s is already trained.", run.path)
@@ -194,7 +197,7 @@ def _announce(job: Job) -> None:
         )
 
 
-def _preview(job: Job, scores: dict[str, Any], data: Path) -> None:
+def _preview(job: TaskJob, scores: dict[str, Any], data: Path) -> None:
     path = job.run.path / "preview.gif"
     if path.exists() and path.stat().st_mtime >= job.run.evaluation_file.stat().st_mtime:
         return

@@ -12,11 +12,12 @@ import torch
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
-from tstm.core.runs import RunFolder, flatten
+from tstm.core.runs import RunFolder
+from tstm.core.trees import flatten
 from tstm.core.workers import WORKER_MEMORY
 from tstm.report.published import published_figure
 from tstm.run.budget import Budget, estimate
-from tstm.run.job import Job
+from tstm.run.job import TaskJob
 from tstm.sweep.plan import Plan, PlannedRun
 
 SMALL_NETWORKS = 0.05
@@ -31,12 +32,12 @@ class Cost:
     disk: float
     """At its peak."""
     kept: float
-    """Once its replay is deleted."""
+    """Once it has finished."""
 
 
 def run_costs(out: Path, runs: list[PlannedRun], on_gpu: bool, threads: int) -> dict[str, Cost]:
     """Bytes for each run. A run that cannot be set up here is left out."""
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, TaskJob] = {}
     budgets: dict[str, Budget | None] = {}
     keys: dict[str, str] = {}
     problems: dict[str, str] = {}
@@ -46,7 +47,7 @@ def run_costs(out: Path, runs: list[PlannedRun], on_gpu: bool, threads: int) -> 
         task, recipe = run.row.task, run.recipe
         try:
             if (env := f"{task.name} {recipe.env!r}") not in jobs:
-                jobs[env] = Job.prepare(task, recipe, out / run.name, "cpu", threads)
+                jobs[env] = TaskJob.prepare(task, recipe, out / run.name, "cpu", threads)
             device = torch.device("cuda" if on_gpu else "cpu")
             return estimate(dataclasses.replace(jobs[env], recipe=recipe, device=device))
         except Exception as error:  # a user's environment or method may raise anything
@@ -63,7 +64,7 @@ def run_costs(out: Path, runs: list[PlannedRun], on_gpu: bool, threads: int) -> 
             budgets[key] = budget_of(run)
         if budget := budgets[key]:
             memory = budget.memory + WORKER_MEMORY
-            costs[run.name] = Cost(memory, budget.disk, budget.disk - budget.replay)
+            costs[run.name] = Cost(memory, budget.disk, budget.kept)
     for problem, name in problems.items():
         log.warning("%s could not be set up on this machine: %s", name, problem)
     return costs

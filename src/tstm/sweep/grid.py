@@ -10,8 +10,8 @@ from typing import Any
 from tstm.core.errors import UserError
 from tstm.core.files import check_format
 from tstm.core.names import canonical, choose
-from tstm.core.runs import flatten
 from tstm.core.text import parse_toml, read_text
+from tstm.core.trees import flatten
 
 FORMAT = 1
 BUILT_IN = ("reach", "dmcgb", "components", "invariance", "window", "labels", "supervision", "ppo")

@@ -16,31 +16,28 @@ from typing import Any
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.names import canonical
-from tstm.core.runs import RunFolder, flatten
+from tstm.core.runs import RunFolder
+from tstm.core.trees import flatten
 from tstm.core.types import Images
 from tstm.envs.backgrounds import training_images
 from tstm.envs.tasks import Task, find_task
-from tstm.methods.table import METHODS, method_name
+from tstm.methods.table import method_name
 from tstm.recipes import resolve as recipes
 from tstm.recipes.label_default import resolve_for
 from tstm.recipes.tree import Recipe
 from tstm.report.manifest import read_manifest
 from tstm.run.identity import (
     Source,
+    additions,
+    as_begun,
+    how_asked,
     own_protocol,
     refuse_other_code,
-    refuse_other_settings,
     source_of,
 )
+from tstm.run.plan import plan
 from tstm.run.scores import ScoreBook
 from tstm.sweep.grid import MOST_RUNS, Flags, Sweep, as_flag
-
-AFTER_STAGE_1 = {
-    *("method", "steps", "self_label", "refine", "view", "networks", "sac", "loop", "replay"),
-    *("evaluation", "custom", *METHODS),
-}
-"""Settings that labels, teacher and student do not depend on. A branch that is missing here
-costs a segmenter trained twice, and never one wrongly shared."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +152,9 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
             recipe, name = row.recipe.model_copy(update={"seed": seed}), f"{row.folder}/seed{seed}"
             if begun and not (out / name).exists():  # it may have begun as another variant
                 name = begun.get(_identity(row.task.name, recipe.stored()), name)
-            state = _state(RunFolder(out / name), row, recipe, images(recipe.backgrounds), data)
+            state = _state(
+                RunFolder(out / name), sweep, row, recipe, images(recipe.backgrounds), data
+            )
             runs.append(PlannedRun(row, recipe, name, state))
     built_in = canonical(sweep.recipe) in recipes.BUILT_IN
     recipe_path = sweep.recipe if built_in else str(Path(sweep.recipe).expanduser().resolve())
@@ -164,7 +163,7 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
 
 def stage_1_settings(recipe: Recipe) -> dict[str, Any]:
     """All that decides a segmenter, but for the task and the seed."""
-    return flatten(recipe.model_dump(mode="json", exclude={"seed", *AFTER_STAGE_1}))
+    return plan(recipe, with_rl=False).key("student", recipe)
 
 
 @contextmanager
@@ -244,31 +243,37 @@ def _with_segmenters(
     Its folder records all of that recipe and can be resumed under no other, so the key covers it.
     """
     whole = cache(lambda task: recipes.resolve_recipe(task, sweep.recipe, {}))
-    usual = cache(lambda task: stage_1_settings(whole(task)))
+    usual = cache(lambda task: flatten(whole(task).model_dump(mode="json")))
 
     def completed(row: Row) -> Row:
+        if not row.recipe.needs.segmenter:
+            return row
         wanted = stage_1_settings(row.recipe)
         pictures = row.recipe.backgrounds and images(row.recipe.backgrounds).describe()
         code = [row.task.source] if row.task.source else []
         key = _digest([row.task.name, wanted, pictures, whole(row.task.name).stored(), *code])
         flags = {n: as_flag(v) for n, v in wanted.items() if v != usual(row.task.name)[n]}
         flags["labels.source"] = wanted["labels.source"]  # its default depends on the task
-        needed = row.recipe.needs.segmenter
-        return replace(row, segmenter_flags=flags, segmenter_key=key) if needed else row
+        return replace(row, segmenter_flags=flags, segmenter_key=key)
 
     return list(map(completed, rows))
 
 
-def _state(folder: RunFolder, row: Row, recipe: Recipe, images: Images, data: Path | None) -> str:
+def _state(
+    folder: RunFolder, sweep: Sweep, row: Row, recipe: Recipe, images: Images, data: Path | None
+) -> str:
     if not folder.record_file.exists():
         return "new"
     try:
         stored = folder.record()["settings"]
     except UserError:  # the run will fail alone, and say what is damaged
         return "started"
-    if stored != recipe.stored():
-        refuse_other_settings(folder, row.task, recipe, images)
     refuse_other_code(folder, row.source)
+    if stored != recipe.stored():
+        about = how_asked("policy", row.task.name, sweep.recipe, row.flags)
+        recipe = as_begun(folder, recipe, about)
+        if additions(folder, row.task.name, recipe, images, about["asked"]["names"]):
+            return "started"
     protocol, book = own_protocol(row.task.name, recipe, row.source), ScoreBook(folder)
     try:
         scored = all(book.find(scene, protocol.conditions(scene, data)) for scene in row.scenes)

@@ -7,8 +7,8 @@ from typing import Any
 
 from tstm.core.console import log, progress
 from tstm.core.errors import UserError
-from tstm.labels import davis
 from tstm.labels.davis_layout import is_davis
+from tstm.labels.sources import davis
 from tstm.media.folders import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_names, nothing_found
 from tstm.media.images import read_image
 from tstm.media.video import probe_video, read_video

@@ -1,7 +1,7 @@
 """A picture of what the agent will see, with its labels, before any training."""
 
 from collections.abc import Callable, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,10 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
-from tstm.core.seeds import derive_seed
 from tstm.core.types import Clip, Frames, Masks
 from tstm.envs.base import NO_MASKS, EnvSettings
 from tstm.envs.tasks import find_task
-from tstm.labels.simulator import random_behaviour, record_clips
-from tstm.labels.table import with_labels
+from tstm.labels.source import Recorder
 from tstm.labels.trial import refuse_unusable
 from tstm.media.folders import IMAGE_SUFFIXES
 from tstm.media.images import read_image, write_image
@@ -50,21 +48,17 @@ def preview(
             f"{path} exists and is no preview. Choose another --out, or pass --overwrite."
         )
     chosen = resolve_for(found, recipe, {**(settings or {}), **({"seed": seed} if seed else {})})
-    labels = chosen.labels
-    with closing(found.make("train", chosen.env, training=True)) as env:
-        if labels.source == "simulator" and not env.has_masks and chosen.needs.segmenter:
-            raise UserError(NO_MASKS)
-        from_frames = labels.source != "simulator" and labels.folder is None
-        clips = record_clips(
-            env,
-            random_behaviour(len(env.action_low), labels.hold, derive_seed(chosen.seed, "preview")),
-            derive_seed(chosen.seed, "preview", "episodes"),
-            episodes=min(labels.episodes, _MOST_EPISODES if from_frames else 2),
-            steps=min(labels.episode_steps or _MOST_STEPS, _MOST_STEPS),
-            window=1,
-            with_masks=labels.source == "simulator" and env.has_masks,
-        )
-    frames, masks = _joined(clips := with_labels(clips, labels))
+    labels, source = chosen.labels, chosen.labels.chosen
+    env = found.make("train", chosen.env, training=True)
+    clips = Recorder(found.name, lambda: env, chosen.seed, 1, labels.hold).record(
+        "preview",
+        min(labels.episodes, _MOST_EPISODES if source.of_the_task and not source.true_masks else 2),
+        min(labels.episode_steps or _MOST_STEPS, _MOST_STEPS),
+        true_masks=source.true_masks,
+    )
+    if source.true_masks and not env.has_masks and chosen.needs.segmenter:
+        raise UserError(NO_MASKS)
+    frames, masks = _joined(clips := source.label(clips))
     bands = _bands(frames, masks, labels.source)
     if found.own:
         bands += _alternatives(frames[0], chosen.env)

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Masks
 from tstm.envs.base import EnvSettings, PixelEnv, start_seed
+from tstm.envs.driver import Driver
 from tstm.envs.own.contract import Checked
 from tstm.envs.own.images import ImageFormat, entry_name, find_image, leaves
 from tstm.envs.own.keying import Backdrop
@@ -83,10 +84,8 @@ class OwnEnv(PixelEnv):
         if scene in VIDEO_SCENES:
             self._backdrop = Backdrop(self._name, scene, data, self.size, self.has_masks)
             self.notes += self._backdrop.notes
-            self.reset(seed=0)
-            for _ in range(0 if self.has_masks else _VIDEO_TRIAL):
-                if any(self.step(np.zeros(len(self.action_low)))[2:4]):
-                    break
+            still, steps = np.zeros((1, len(self.action_low))), _VIDEO_TRIAL * (not self.has_masks)
+            list(Driver(lambda: self, 0).play([1], lambda _: still, steps))
             self._backdrop.check()
             self._seed, self._episode, self._steps_left = None, 0, 0
             self._np_random = None

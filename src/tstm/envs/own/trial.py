@@ -17,6 +17,7 @@ from tstm.core.source_files import edited_since_read
 from tstm.core.types import Frames
 from tstm.core.workers import Worker, WorkerDied
 from tstm.envs.base import EnvSettings
+from tstm.envs.driver import Driver
 from tstm.envs.own.contract import Checked
 from tstm.envs.own.env import OwnEnv
 
@@ -177,21 +178,18 @@ class _Trial:
 
 def _play(env: OwnEnv, number: int, beside: OwnEnv | None = None) -> _Episode:
     """Always the same actions. `beside` plays other episodes meanwhile, and faster."""
-    frame, _ = env.reset(seed=0, options={"episode": number})
-    episode, other_ended = [(frame, 0.0, env.state)], True
-    for action in np.random.default_rng(0).uniform(-1, 1, (STEPS, len(env.action_low))):
-        for _ in range(3) if beside else ():
-            assert beside is not None
-            if other_ended:
-                beside.reset(seed=1)
-            other_ended = any(beside.step(-action)[2:4])
-        frame, reward, terminated, truncated, _ = env.step(action)
-        episode.append((frame, reward, env.state))
+    actions = np.random.default_rng(0).uniform(-1, 1, (STEPS, 1, len(env.action_low)))
+    driver, other = Driver(lambda: env, 0), Driver(lambda: beside or env, 1)
+    episode: _Episode = []
+    for (stream,) in driver.play([number], lambda _: actions[len(episode) - 1], STEPS):
+        episode.append((stream.frame, stream.reward, env.state))
         if env.has_masks:
             env.mask()
-        if terminated or truncated:
-            break
-    return episode
+        for _ in range(3 if beside else 0):
+            if not other.running:
+                other.begin([1])
+            other.step(-actions[stream.age])
+    return [*episode, (stream.frame, stream.reward, env.state)]
 
 
 def _alike(one: _Episode, other: _Episode, exactly: bool = False) -> bool:

@@ -6,13 +6,28 @@ from dataclasses import replace
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
+from tstm.core.settings import Settings
 from tstm.core.types import Clip, Frames, Masks
-from tstm.labels.settings import MotionSettings
+from tstm.labels.source import LabelSource
 from tstm.labels.votes import colours_of, spread, vote_share
 
 _SAMPLE_PIXELS = 2000 * 84 * 84
 _GAP = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
+
+
+class MotionSettings(Settings):
+    """Labels from motion, for a scene with a fixed look and a camera that is still or tracks."""
+
+    threshold: int = Field(60, ge=1, le=254)
+    """A pixel that differs this much from the median frame (of 255) votes for its colour."""
+    share: float = Field(0.3, gt=0, lt=1)
+    """A colour is the agent's everywhere if this share of its pixels votes."""
+    faint_threshold: int = Field(8, ge=1, le=254)
+    """The smallest difference from the median frame that counts as a change."""
+    faint_share: float = Field(0.1, gt=0, le=1)
+    """A colour is the agent's where it is a change if this share of its changes votes. 1: never."""
 
 
 def label(clips: Sequence[Clip], settings: MotionSettings) -> list[Clip]:
@@ -60,3 +75,10 @@ def _change(frame: Frames, background: Frames) -> NDArray[np.uint8]:
     """The largest difference in any channel."""
     red, green, blue = cv2.split(cv2.absdiff(frame, background))
     return np.maximum(np.maximum(red, green), blue).astype(np.uint8)
+
+
+class Source(LabelSource):
+    Settings = MotionSettings
+
+    def label(self, clips: list[Clip]) -> list[Clip]:
+        return label([Clip(clip.frames) for clip in clips], self.settings)

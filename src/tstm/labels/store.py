@@ -1,24 +1,11 @@
-"""The label sources by name, their settings, and the stored form of their clips."""
+"""The stored form of labelled clips."""
 
 from pathlib import Path
 
 import torch
 
 from tstm.core.types import Clip, Window
-from tstm.labels import flow, motion
-from tstm.labels.settings import LabelSettings
 from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
-
-FROM_FRAMES = {"motion": motion.label, "flow": flow.label}
-"""Sources that label recorded frames. Each has a branch of `LabelSettings` under its name."""
-
-
-def with_labels(clips: list[Clip], settings: LabelSettings) -> list[Clip]:
-    """Recorded clips with masks from the chosen source. The simulator's are already there."""
-    if settings.source not in FROM_FRAMES:
-        return clips
-    unlabelled = [Clip(clip.frames) for clip in clips]
-    return FROM_FRAMES[settings.source](unlabelled, getattr(settings, settings.source))  # type: ignore[operator]
 
 
 def save_clips(path: Path, clips: list[Clip]) -> None:

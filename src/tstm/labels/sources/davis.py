@@ -9,12 +9,14 @@ from typing import Any
 
 import cv2
 import numpy as np
+from pydantic import Field
 
 from tstm.core.console import log, muted, progress
 from tstm.core.errors import UserError
+from tstm.core.settings import Settings
 from tstm.core.types import Clip, Frames, Masks, Window
 from tstm.labels.davis_layout import MaskedSequence, find_sequences
-from tstm.labels.settings import DavisSettings
+from tstm.labels.source import LabelSource, Recorder
 from tstm.labels.trial import refuse_unusable_set
 from tstm.media.images import read_image
 from tstm.media.masks import read_mask
@@ -24,6 +26,17 @@ _BYTES_A_PIXEL = 5  # RGB, mask and void
 _SMALLEST_CROP = 16
 _HOLD_OUT_ONE_IN = 5
 _TRIAL_FRAMES, _TRIAL_SIDE = 6, 84
+
+
+class DavisSettings(Settings):
+    """How a mask data set becomes training windows."""
+
+    crop: bool = True
+    """Cut a square around the objects; off: scale the whole frame, as `tstm mask` does."""
+    margin: float = Field(0.15, ge=0, le=100)
+    """Space on each side of the objects in a crop, as a share of their extent."""
+    max_megabytes: int = Field(1100, ge=1)
+    """Memory for the windows. A set that needs more is thinned evenly; DAVIS 2017 fits."""
 
 
 def check(folder: Path) -> None:
@@ -176,3 +189,14 @@ def _square_around(mask: Masks, margin: float) -> tuple[int, int, int]:
     top = min(max(y + (h - side) // 2, 0), height - side)
     left = min(max(x + (w - side) // 2, 0), width - side)
     return top, left, side
+
+
+class Source(LabelSource):
+    Settings = DavisSettings
+    of_the_task = False
+
+    def check(self, recorder: Recorder | None) -> None:
+        check(self.labels.folder)
+
+    def clips(self, recorder: Recorder | None, size: int, window: int) -> list[Clip]:
+        return load(self.labels.folder, self.settings, size, window)

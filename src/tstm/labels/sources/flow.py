@@ -6,10 +6,12 @@ from dataclasses import replace
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from tstm.core.console import progress
+from tstm.core.settings import Settings
 from tstm.core.types import Clip, Frames, Masks
-from tstm.labels.settings import FlowSettings
+from tstm.labels.source import LabelSource
 from tstm.labels.votes import colours_of, spread, vote_share
 
 _FLOW_SIDE = 252
@@ -17,6 +19,21 @@ _FLOW_SIDE = 252
 _GRID = 24
 _SAME_VIEW, _NOISE = 0.75, 4
 """The camera is still if two frames agree on this share of their pixels, within this level."""
+
+
+class FlowSettings(Settings):
+    """Labels from optical flow, which allows a moving camera."""
+
+    pairs: int = Field(400, ge=2)
+    """Frames whose flow is measured to learn the agent's colours."""
+    speed: float = Field(1.0, gt=0)
+    """A pixel votes for its colour if it moves this many pixels more than the camera explains."""
+    threshold: int = Field(40, ge=0, le=254)
+    """It must also differ this much (of 255) from the other frame after aligning the two."""
+    share: float = Field(0.2, gt=0, lt=1)
+    """A colour is the agent's if this share of its pixels votes."""
+    plain: bool = False
+    """For comparison: label every pixel whose flow exceeds the speed, with no votes. Slow."""
 
 
 def label(clips: Sequence[Clip], settings: FlowSettings) -> list[Clip]:
@@ -88,3 +105,10 @@ def _moving(frame: Frames, other: Frames, settings: FlowSettings) -> Masks:
     in_view = ((expected > -0.5) & (expected < (width - 0.5, height - 0.5))).all(-1)
     moves = np.linalg.norm(moved - expected, axis=-1) > settings.speed
     return moves & differs & in_view
+
+
+class Source(LabelSource):
+    Settings = FlowSettings
+
+    def label(self, clips: list[Clip]) -> list[Clip]:
+        return label([Clip(clip.frames) for clip in clips], self.settings)

@@ -1,0 +1,44 @@
+"""Numbered migrations of stored settings, so that what any release wrote reads as today's.
+
+To add, rename or drop a setting, raise `FORMAT` and give the step from the format before.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tstm.core.files import check_format
+from tstm.core.trees import flatten, nest
+
+FORMAT = 2
+"""Of `run.json`, of `sweep.json`, and of the settings in a policy file."""
+
+Flat = dict[str, Any]
+
+
+def upgrade(settings: dict[str, Any], version: object, path: Path) -> dict[str, Any]:
+    """`settings` may be only some branches of a recipe. `path` is the file that held them."""
+    check_format(path, version, FORMAT)
+    assert isinstance(version, int)
+    flat = flatten(settings)
+    for step in _STEPS[version - 1 :]:
+        flat = step(flat)
+    return {name: {} for name, value in settings.items() if value == {}} | nest(flat)
+
+
+def _from_1(flat: Flat) -> Flat:
+    """Six settings came during that format's time. Only the label source in use keeps a branch."""
+    later = {"networks.contrast": None, "sac.shift_next": True}
+    later |= {"view.glimpse.follow": True, "view.glimpse.outline": False}
+    branches = {name.rpartition(".")[0] for name in flat}
+    rates = {f"segmenter.{role}.muon_rate": 6.0 for role in ("teacher", "student")}
+    added = {k: v for k, v in (later | rates).items() if k.rpartition(".")[0] in branches}
+    source = flat.get("labels.source", "simulator")
+    used = source if source in ("simulator", "motion", "flow") else "davis"
+    unused = tuple(f"labels.{name}." for name in ("motion", "flow", "davis") if name != used)
+    return {k: v for k, v in flat.items() if not k.startswith(unused)} | {
+        name: value for name, value in added.items() if name not in flat
+    }
+
+
+_STEPS: list[Callable[[Flat], Flat]] = [_from_1]

@@ -1,0 +1,80 @@
+"""The one loop over environments: numbered episodes, stepped together, each with its window."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tstm.core.types import Frames, slide_window, start_window
+from tstm.envs.base import PixelEnv
+
+
+@dataclass
+class Stream:
+    """One episode, as far as it has been played."""
+
+    env: PixelEnv
+    window: Frames
+    """The last frames, oldest first."""
+    age: int = 0
+    """Agent steps since the reset. The next two belong to the last of them."""
+    reward: float = 0.0
+    terminated: bool = False
+    total: float = 0.0
+    ended: bool = False
+
+    @property
+    def frame(self) -> Frames:
+        return self.window[-1]
+
+
+@dataclass
+class Driver:
+    """Makes environments as it needs them, and keeps them open until it is closed."""
+
+    make_env: Callable[[], PixelEnv]
+    seed: int
+    window: int = 1
+    streams: list[Stream] = field(default_factory=list, init=False)
+    _envs: list[PixelEnv] = field(default_factory=list, init=False)
+
+    def begin(self, episodes: Sequence[int]) -> list[Stream]:
+        self._envs += [self.make_env() for _ in range(len(episodes) - len(self._envs))]
+        self.streams = []
+        for env, number in zip(self._envs, episodes, strict=False):
+            frame, _ = env.reset(seed=self.seed, options={"episode": number})
+            self.streams.append(Stream(env, start_window(frame, self.window)))
+        return self.streams
+
+    @property
+    def running(self) -> list[Stream]:
+        return [stream for stream in self.streams if not stream.ended]
+
+    def step(self, actions: Iterable[ArrayLike]) -> None:
+        """One action for each running stream."""
+        for stream, action in zip(self.running, actions, strict=True):
+            frame, stream.reward, stream.terminated, truncated, _ = stream.env.step(action)
+            stream.window = slide_window(stream.window, frame)
+            stream.age, stream.total = stream.age + 1, stream.total + stream.reward
+            stream.ended = stream.terminated or truncated
+
+    def play(
+        self,
+        episodes: Sequence[int],
+        act: Callable[[Frames], Iterable[ArrayLike]],
+        steps: int | None = None,
+    ) -> Iterator[list[Stream]]:
+        """Give the running streams before each step, to their ends or for at most `steps` steps.
+
+        `act` maps their windows [B, k, H, W, 3] to their actions.
+        """
+        self.begin(episodes)
+        while (running := self.running) and running[0].age != steps:
+            yield running
+            self.step(act(np.stack([stream.window for stream in running])))
+
+    def close(self) -> None:
+        self.streams = []
+        while self._envs:
+            self._envs.pop().close()

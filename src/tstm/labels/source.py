@@ -1,0 +1,96 @@
+"""What a label source is, and the recorder that gives it frames of the task."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from tstm.core import settings as base
+from tstm.core.console import progress
+from tstm.core.seeds import derive_seed
+from tstm.core.types import Actions, Clip, Frames
+from tstm.envs.base import PixelEnv
+from tstm.envs.driver import Driver
+
+
+@dataclass(frozen=True)
+class Recorder:
+    """Plays the training scene."""
+
+    task: str
+    make_env: Callable[[], PixelEnv]
+    seed: int
+    """With the `purpose` of a recording, it decides the episodes and the random actions."""
+    window: int
+    hold: int
+    """Agent steps for which each random action is held."""
+
+    def record(
+        self,
+        purpose: str,
+        episodes: int,
+        steps: int | None,
+        *,
+        true_masks: bool,
+        act: Callable[[Frames], Actions] | None = None,
+    ) -> list[Clip]:
+        """The frames before each action, for `episodes` episodes of at most `steps` steps.
+
+        Episodes that end early are made up for with more of them. Without `act`, actions are
+        random. With `true_masks`, clips have the environment's masks, if it has any.
+        """
+        env, clips = self.make_env(), list[Clip]()
+        steps = min(steps or env.episode_steps, env.episode_steps)
+        act = act or self._at_random(len(env.action_low), purpose)
+        driver = Driver(lambda: env, derive_seed(self.seed, purpose, "episodes"), self.window)
+        with closing(driver), progress("frames", missing := episodes * steps, "frames") as bar:
+            while missing > 0:
+                frames, masks = [], []
+                for (stream,) in driver.play([len(clips) + 1], act, min(steps, missing)):
+                    frames.append(stream.frame.copy())
+                    masks += [env.mask()] if true_masks and env.has_masks else []
+                    bar.update()
+                missing -= len(frames)
+                clips.append(Clip(np.stack(frames), np.stack(masks) if masks else None))
+        return clips
+
+    def _at_random(self, actions: int, purpose: str) -> Callable[[Frames], Actions]:
+        rng = np.random.default_rng(derive_seed(self.seed, purpose, "actions"))
+        waiting: list[Actions] = []
+
+        def act(_: Frames) -> Actions:
+            if not waiting:
+                waiting.extend(self.hold * [rng.uniform(-1, 1, (1, actions)).astype(np.float32)])
+            return waiting.pop()
+
+        return act
+
+
+class LabelSource:
+    """A source that labels the task's frames needs only `label`."""
+
+    Settings: ClassVar[type[base.Settings]] = base.Settings
+    """Its fields are the flags --labels.NAME.FIELD."""
+    true_masks: ClassVar[bool] = False
+    """Whether the clips that it is given hold the environment's own masks."""
+    of_the_task: ClassVar[bool] = True
+    """Off: it brings frames of its own, so RL's frames cannot refine the segmenter."""
+
+    def __init__(self, labels: Any, settings: Any) -> None:
+        """The run's `labels.*` settings, and among them its own."""
+        self.labels, self.settings = labels, settings
+
+    def check(self, recorder: Recorder | None) -> None:
+        """Refuse what cannot work, before anything is written. Footage has no recorder."""
+
+    def clips(self, recorder: Recorder | None, size: int, window: int) -> list[Clip]:
+        """The first labelled clips, with frames `size` pixels wide."""
+        assert recorder is not None
+        lengths = self.labels.episodes, self.labels.episode_steps
+        return self.label(recorder.record("labels", *lengths, true_masks=self.true_masks))
+
+    def label(self, clips: list[Clip]) -> list[Clip]:
+        """The clips with their masks. At refinement it gets the old clips with the new ones."""
+        return clips
