@@ -11,7 +11,7 @@ from tstm.core.runs import RunFolder
 from tstm.sweep import pools
 from tstm.sweep.dispatch import dispatch
 from tstm.sweep.plan import Command
-from tstm.sweep.task import Interrupted, Place, run_command
+from tstm.sweep.task import Interrupted, Place, cause, run_command
 
 
 @pytest.fixture(scope="module")
@@ -119,3 +119,9 @@ def test_the_cause_is_the_error_itself_whatever_else_is_printed(pool, tmp_path):
     place = Place(tmp_path, tmp_path, 1)
     failure = pool.client.submit(run_command, place, "a", words, None).result()
     assert f"Error: {failure}\nError: Another process" in place.log_file("a").read_text()
+
+
+def test_a_command_that_names_no_cause_is_described_by_its_end():
+    assert cause(1, "rl: 3%\rrl: 9%\nOut of arena\n") == "Exit status 1, after: Out of arena"
+    assert cause(1, "\n") == "Exit status 1."
+    assert "Memory may have run out" in cause(-9, "rl: 3%")

@@ -126,6 +126,5 @@ def cause(status: int, ending: str) -> str:
     if status < 0:
         hint = " Memory may have run out." if status == -signal.SIGKILL else ""
         return f"Ended by signal {-status} ({signal.strsignal(-status)}).{hint}"
-    lines = [line.strip() for line in ending.splitlines() if line.strip()]
-    telling = [line for line in lines if "Error: " in line or "Exception: " in line]
-    return (telling or lines or [f"Exit status {status}."])[-1].removeprefix("Error: ")
+    last = "".join(ending.strip().splitlines()[-1:])
+    return f"Exit status {status}, after: {last}" if last else f"Exit status {status}."
