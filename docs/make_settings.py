@@ -5,7 +5,7 @@ from itertools import product
 from pathlib import Path
 
 from tstm.cli.settings_flags import FIRST
-from tstm.core.runs import flatten
+from tstm.core.trees import flatten
 from tstm.methods.table import METHODS
 from tstm.recipes.resolve import ALIASES, all_settings, applies_to, recipe_tables, resolve_recipe
 from tstm.sweep.grid import as_flag

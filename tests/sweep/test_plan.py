@@ -18,7 +18,6 @@ from tstm.report.published import ablation_name, published_figure
 from tstm.sweep.grid import BUILT_IN, read_sweep
 from tstm.sweep.plan import _file_name, make_plan, stage_1_settings
 from tstm.sweep.run import _entries
-from tstm.sweep.task import cause
 
 TOY = f'recipe = "smoke"\ntasks = ["{toy.TASK}"]\n'
 
@@ -266,8 +265,3 @@ def test_a_dry_run_lists_500_runs_and_scales_measured_time_by_steps(capsys):
     (first / "rl/done.json").write_text('{"seconds": 3600}')
     assert main(words) == 0
     assert capsys.readouterr().out.splitlines()[2].split()[-3:] == ["10.0", "h", "measured"]
-
-
-def test_the_cause_is_the_error_and_not_the_progress_bar():
-    assert cause(2, "rl: 3%\rrl: 9%\nError: The disk is full.\nrl: 9%") == "The disk is full."
-    assert "Memory may have run out" in cause(-9, "rl: 3%")

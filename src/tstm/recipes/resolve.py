@@ -31,6 +31,12 @@ _BUILT = "recipe "
 _BENCHMARKS = set(map(canonical, BENCHMARKS))
 
 
+class BadValue(UserError):
+    def __init__(self, setting: str, value: object, cause: str) -> None:
+        super().__init__(f"Setting {setting} cannot be {value!r}: {cause}.")
+        self.value = value
+
+
 def resolve_recipe(
     task: str,
     recipe: str | Path,
@@ -151,7 +157,7 @@ def validate(tree: dict[str, Any], context: str | None = None) -> Recipe:
         if not name:
             raise UserError(f"These settings do not fit together: {cause}.") from None
         cause = cause[0].lower() + cause[1:]
-        raise UserError(f"Setting {name} cannot be {error['input']!r}: {cause}.") from None
+        raise BadValue(name, error["input"], cause) from None
 
 
 def all_settings(model: type[BaseModel] = Recipe, prefix: str = "") -> dict[str, FieldInfo]:

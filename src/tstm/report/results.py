@@ -12,9 +12,9 @@ from typing import Any
 from tstm.core.errors import UserError
 from tstm.core.files import damaged
 from tstm.core.metrics import LINES
-from tstm.envs.suites import suites_by_task
 from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
+from tstm.envs.suites import suites_by_task
 from tstm.report import manifest
 from tstm.report.other_scores import Other, column_names, other_scores
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tstm.envs.suites import suites_by_task
 from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
+from tstm.envs.suites import suites_by_task
 from tstm.report.formats import aligned
 from tstm.report.published import ablation_name, published_figure
 from tstm.report.tables import decimals

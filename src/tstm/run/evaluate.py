@@ -256,4 +256,4 @@ def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, A
         for episode in range(1, protocol.episodes + 1):
             list(driver.play([episode], lambda _: [controller(env)]))
             returns.append(driver.streams[0].total)
-    return {"straight_line": float(np.mean(returns))}
+    return {task.controller_name: float(np.mean(returns))}

@@ -200,7 +200,7 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
         try:
             usual = effective(plain)[1]
         except UserError as error:
-            listed = any(f"cannot be {v!r}" in str(error) for v in plain.values() if "," in v)
+            listed = isinstance(error, recipes.BadValue) and "," in str(error.value)
             hint = " To try several values, list them under [grid] in a sweep's file." * listed
             raise UserError(f"{error}{hint}") from None
         try:
