@@ -5,7 +5,6 @@ from itertools import product
 from pathlib import Path
 
 from tstm.cli.settings_flags import FIRST
-from tstm.core.trees import flatten
 from tstm.methods.table import METHODS
 from tstm.recipes.resolve import ALIASES, all_settings, applies_to, recipe_tables, resolve_recipe
 from tstm.sweep.grid import as_flag
@@ -31,9 +30,7 @@ def values(recipe: str) -> dict[str, str]:
     tasks = [task for table in recipe_tables(recipe) for task in table.get("tasks", {})]
     found = defaultdict(list)
     for task, method in product([UNTUNED, *tasks], ["tstm", *METHODS]):
-        for name, value in flatten(
-            resolve_recipe(task, recipe, {"method": method}).stored()
-        ).items():
+        for name, value in resolve_recipe(task, recipe, {"method": method}).listed().items():
             if applies_to(method, name):
                 found[name].append(as_flag(value))
     found["method"] = ["tstm"]

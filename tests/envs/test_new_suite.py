@@ -1,4 +1,4 @@
-"""A suite that is added to a copy of the package, in one file, as a contributor would add it."""
+"""A suite and a label source, added to a copy of the package in one file each."""
 
 import csv
 import json
@@ -12,6 +12,7 @@ import pytest
 from made_up_runs import make_run
 
 import tstm
+from tstm.labels.store import load_clips
 
 SUITE = '''
 import numpy as np
@@ -55,12 +56,31 @@ SUITE = Suite(
     published={"The Dot Paper": {"dot_left": {"fog": {"SAC": [4.25, 0.5]}}}},
 )
 '''
+SOURCE = """
+from tstm.core.settings import Settings
+from tstm.core.types import Clip
+from tstm.labels.source import LabelSource
+
+
+class Source(LabelSource):
+    class Settings(Settings):
+        level: int = 200
+
+    def label(self, clips):
+        return [Clip(clip.frames, clip.frames[..., 0] > self.settings.level) for clip in clips]
+"""
 SWEEP = """
 recipe = "smoke"
 tasks = ["dot_left", "dot_right"]
 methods = ["sac"]
 seeds = [0]
 settings = { steps = 24, env.episode_steps = "none" }
+"""
+LABELLED = """
+recipe = "smoke"
+tasks = ["dot_left"]
+seeds = [0]
+settings = { steps = 24, env.size = 32, labels.source = "redness", labels.redness.level = 150 }
 """
 
 
@@ -85,8 +105,18 @@ def test_it_reaches_training_a_sweep_and_the_report(package, tmp_path):
     (package / "envs/suites/dots.py").write_text(SUITE)
     (tmp_path / "dots.toml").write_text(SWEEP)
 
-    said = command(package, "train Dot-Left --recipe smoke --env.size 32 --threads 1 --out runs/a")
-    scores = json.loads((tmp_path / "runs/a/evaluation.json").read_text())["scenes"]
+    (package / "labels/sources/redness.py").write_text(SOURCE)
+    (tmp_path / "labelled.toml").write_text(LABELLED)
+
+    said = command(package, "sweep labelled.toml --workers 1 --threads 1 --out runs/labelled")
+    run = tmp_path / "runs/labelled/dot_left/tstm/seed0"
+    assert json.loads((run / "run.json").read_text())["settings"]["labels"]["redness"] == {
+        "level": 150
+    }
+    assert {
+        clip.masks.sum() / len(clip.masks) for clip in load_clips(run / "labels/clips.safetensors")
+    } == {64}
+    scores = json.loads((run / "evaluation.json").read_text())["scenes"]
     assert list(scores) == ["train", "fog"] and scores["fog"]["mask_iou"] is not None
     assert "snow needs a winter." in said
 
@@ -95,7 +125,9 @@ def test_it_reaches_training_a_sweep_and_the_report(package, tmp_path):
     with (tmp_path / "report/tables.csv").open(encoding="utf-8-sig") as file:
         rows = [row for row in csv.DictReader(file) if row["scene"] == "fog"]
     cells = {(row["metric"], row["task"], row["method"]): row for row in rows}
-    assert float(cells["return", "dot_left", "TSTM"]["value"]) == scores["fog"]["mean"]
+    assert (
+        float(cells["return", "dot_left", "TSTM labels=redness"]["value"]) == scores["fog"]["mean"]
+    )
     left, right = (cells["return", task, "SAC"] for task in ("dot_left", "dot_right"))
     assert (left["published"], left["published_source"]) == ("4.25", "The Dot Paper")
     for metric in ("return", "iqm"):

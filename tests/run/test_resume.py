@@ -148,7 +148,7 @@ def test_evaluating_more_often_does_not_change_training(undisturbed, tmp_path):
     assert main(tiny.command(tmp_path, "--evaluation.every", 8)) == 0
     ours, theirs = tiny.numbers(tmp_path), tiny.numbers(undisturbed)
     scores = [row.pop("evaluation/train", None) for row in ours["rl/metrics.jsonl"]]
-    assert [score is not None for score in scores] == [False, True, False, True, False, False]
+    assert [score is not None for score in scores] == 3 * [False, True]
     for name in ("rl/metrics.jsonl", "evaluation.json"):
         assert ours[name] == theirs[name]
 

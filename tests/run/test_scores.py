@@ -60,11 +60,24 @@ def other_videos(folder):
     return folder
 
 
-def test_other_videos_replace_no_score_and_get_a_scene_of_their_own(tmp_path):
+def as_released(run):
+    """The first release stored no conditions."""
+    shutil.rmtree(run.path / "scores")
+    stored = json.loads((run.path / "evaluation.json").read_text())
+    for score in stored["scenes"].values():
+        del score["conditions"]
+    (run.path / "evaluation.json").write_text(json.dumps(stored))
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_other_videos_replace_no_score_and_get_a_scene_of_their_own(tmp_path, released):
     first, mine = numbered_videos(tmp_path / "first"), other_videos(tmp_path / "mine")
     run = train(tmp_path / "run", data=first)
+    played = own(run)["video_hard"]["conditions"]["data"]
+    assert list(played) == [f"video{n}.mp4" for n in (0, 2, 10)]
+    if released:
+        as_released(run)
     before = own(run)
-    assert list(before["video_hard"]["conditions"]["data"]) == [f"video{n}.mp4" for n in (0, 2, 10)]
     found = tstm.evaluate(run, data=mine, threads=1)["scenes"]["video_hard"]
     assert found["mean"] != before["video_hard"]["mean"]
     assert train(run, data=mine).scores["scenes"]["video_hard"] == found
@@ -95,12 +108,8 @@ def test_a_completed_set_is_scored_anew_and_a_part_of_it_is_not(tmp_path, releas
         return make_plan(read_sweep(str(sweep)), tmp_path / "out", data).runs[0]
 
     run = train(tmp_path / "out" / plan(part).name, data=part)
-    if released:  # which stored no conditions
-        shutil.rmtree(run.path / "scores")
-        stored = json.loads((run.path / "evaluation.json").read_text())
-        for score in stored["scenes"].values():
-            del score["conditions"]
-        (run.path / "evaluation.json").write_text(json.dumps(stored))
+    if released:
+        as_released(run)
     early = own(run)["video_hard"]
     assert [plan(data).state for data in (part, more)] == ["finished", "started"]
     train(run, data=more)

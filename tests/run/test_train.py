@@ -29,9 +29,9 @@ def train(out, task=toy.TASK, settings=None, **options):
     return tstm.train(task, recipe="smoke", settings=settings, out=out, threads=1, **options)
 
 
-def test_a_finished_run_says_what_it_is_and_keeps_no_snapshot(toy_run):
+def test_a_finished_run_says_what_it_is_and_keeps_only_the_snapshot_of_rl(toy_run):
     record = read(toy_run / "run.json")
-    assert (record["format"], record["task"], record["method"]) == (1, toy.TASK, "tstm")
+    assert (record["format"], record["task"], record["method"]) == (2, toy.TASK, "tstm")
     assert record["settings"]["env"]["size"] == toy.SIZE
     assert record["versions"]["tstm"] == tstm.__version__
     assert record["backgrounds"]
@@ -40,7 +40,8 @@ def test_a_finished_run_says_what_it_is_and_keeps_no_snapshot(toy_run):
         assert list((toy_run / stage).glob("events.out.tfevents*"))
     assert Image.open(toy_run / "curve.png").width > 100
     assert Image.open(toy_run / "preview.gif").n_frames > 1
-    assert not [*toy_run.rglob("snapshot*"), *toy_run.rglob("replay"), *toy_run.rglob(".partial*")]
+    assert [path.parent.name for path in toy_run.rglob("snapshot*")] == ["rl"]
+    assert not list(toy_run.rglob(".partial*"))
 
 
 @pytest.mark.parametrize("recipe", ["paper", "code"])

@@ -140,13 +140,12 @@ def refuse_slips(args: argparse.Namespace, task: str | None = None) -> None:
 
 
 def print_settings(args: argparse.Namespace) -> None:
-    from tstm.core.trees import flatten
     from tstm.envs.tasks import find_task
     from tstm.recipes.resolve import all_settings, applies_to, resolve_recipe
 
     recipe = resolve_recipe(find_task(args.task).name, args.recipe, _given(args))
     known = all_settings()
-    for name, value in flatten(recipe.stored()).items():
+    for name, value in recipe.listed().items():
         if not applies_to(recipe.method, name):
             continue
         shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -1,9 +1,11 @@
 """The files that a scene plays, known by their content."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from importlib import resources
 from pathlib import Path
+from typing import Any, Literal
 
 from tstm.core.files import file_digest
 from tstm.envs.data import data_folder
@@ -78,3 +80,37 @@ def content_digest(path: Path) -> str:
 @cache
 def _digest_of(path: Path, *_version: int) -> str:
     return file_digest(path)[:DIGITS]
+
+
+def compare_data(
+    scene: str, files: Files, score: dict[str, Any]
+) -> Literal["the same", "more", "less", "the published", "other"]:
+    """How these files stand to those behind a score. More and less: of the published set."""
+    if "conditions" in score:
+        theirs = score["conditions"]["data"]
+    else:
+        theirs = _inferred(scene, files, score.get("notes", []))
+    if files == theirs:
+        return "the same"
+    if has_published_names(scene, files | theirs):
+        if theirs.items() < files.items():
+            return "more"
+        if files.items() < theirs.items():
+            return "less"
+    return "the published" if is_published(scene, files) > is_published(scene, theirs) else "other"
+
+
+def _inferred(scene: str, files: Files, notes: list[str]) -> Files:
+    """The first release recorded no files. Its notes tell how many there were, and of what kind."""
+    said = [note for note in notes if note.startswith(f"{scene} used ")]
+    if scene not in VIDEO_SCENES:
+        return {} if said or not scene.startswith("color") else files or {f"{scene}.pt": ""}
+    if said == [note for note in describe(scene, files) if note.startswith(f"{scene} used ")]:
+        return files
+    partial = re.search(r"partial set: (\d+)", "".join(said))
+    if said and not partial:
+        return {"not published": ""}
+    size = int(partial[1]) if partial else VIDEO_SCENES[scene]
+    everything = {f"video{number}.mp4": "" for number in range(VIDEO_SCENES[scene])}
+    known = files if has_published_names(scene, files) else {}
+    return dict(list((known | {n: "" for n in everything if n not in known}).items())[:size])

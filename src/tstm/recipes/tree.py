@@ -7,6 +7,7 @@ from pydantic import Field, ValidationInfo, create_model, field_validator, model
 from tstm.core.errors import UserError
 from tstm.core.names import choose
 from tstm.core.settings import Settings
+from tstm.core.trees import flatten
 from tstm.envs.base import EnvSettings
 from tstm.labels.settings import LabelSettings, SelfLabelSettings, TransferSettings
 from tstm.labels.sources import SOURCES
@@ -118,6 +119,10 @@ class SharedSettings(Settings):
     def large_networks(self) -> bool:
         """Whether it trains any of the paper's networks. Only those gain from a GPU."""
         return self.large_segmenter or self.networks.trunk == "paper"
+
+    def listed(self) -> dict[str, Any]:
+        """By dotted name, with the settings of every label source."""
+        return flatten(self.stored() | {"labels": self.labels.model_dump(mode="json")})
 
     def stored(self) -> dict[str, Any]:
         """As plain data, without the branches of other methods and label sources.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tstm.core.runs import RunFolder
 from tstm.core.seeds import evaluation_seed
+from tstm.envs.scene_data import compare_data
 
 
 class Other(NamedTuple):
@@ -28,12 +29,11 @@ def other_scores(folder: RunFolder, record: dict[str, Any]) -> Iterator[Other]:
         if (given := score.get("conditions")) is None:  # the first release's, and since replaced
             continue
         theirs, files = given["source"].get("environment"), given["data"]
-        usual = own.get(scene, {}).get("conditions", {}).get("data", files)
         if given["task"] != record["task"]:
             name = given["task"] + f" {scene}" * (scene != "train")
         elif environment not in (None, theirs):
             name = f"{scene}, other code"
-        elif not files.items() <= usual.items():
+        elif scene in own and compare_data(scene, files, own[scene]) not in ("the same", "less"):
             name = f"{scene}, other data"
         else:
             continue

@@ -6,18 +6,19 @@ environment, with its own episodes and seed.
 
 import hashlib
 import json
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from tstm.core.console import log
 from tstm.core.files import write_json
 from tstm.core.locks import locked
 from tstm.core.runs import RunFolder
-from tstm.envs.scene_data import VIDEO_SCENES, Files, describe, has_published_names, is_published
+from tstm.envs.scene_data import (
+    compare_data,
+)
 
 LOCK = ".evaluation.lock"
 """Not the run's own lock, which `tstm train` holds while it evaluates."""
@@ -40,7 +41,7 @@ class ScoreBook:
         if (
             own
             and not _repeats(own)
-            and _compare(scene, conditions["data"], own) in ("the same", "less")
+            and compare_data(scene, conditions["data"], own) in ("the same", "less")
         ):
             return own
         found = (result["scenes"].get(scene) for result in self.run.all_scores())
@@ -64,7 +65,7 @@ class ScoreBook:
             stored, score = self.run.evaluation(), result["scenes"][scene]
             scenes, files = stored.get("scenes", {}), score["conditions"]["data"]
             if scene in scenes:
-                relation = _compare(scene, files, scenes[scene])
+                relation = compare_data(scene, files, scenes[scene])
                 better = relation == "more" or (training and relation == "the published")
                 if not (better or (relation == "the same" and _repeats(scenes[scene]))):
                     if score["returns"] != scenes[scene].get("returns"):
@@ -100,37 +101,3 @@ def _repeats(score: Score) -> bool:
     """The first release played one episode three times over where the seed was ignored."""
     returns = score.get("returns", [])
     return "conditions" not in score and len(returns) > 1 and len(set(returns[:3])) == 1
-
-
-def _compare(
-    scene: str, files: Files, score: Score
-) -> Literal["the same", "more", "less", "the published", "other"]:
-    """How these files stand to those behind a score. More and less: of the published set."""
-    if "conditions" in score:
-        theirs = score["conditions"]["data"]
-    else:
-        theirs = _inferred(scene, files, score.get("notes", []))
-    if files == theirs:
-        return "the same"
-    if has_published_names(scene, files | theirs):
-        if theirs.items() < files.items():
-            return "more"
-        if files.items() < theirs.items():
-            return "less"
-    return "the published" if is_published(scene, files) > is_published(scene, theirs) else "other"
-
-
-def _inferred(scene: str, files: Files, notes: list[str]) -> Files:
-    """The first release recorded no files. Its notes tell how many there were, and of what kind."""
-    said = [note for note in notes if note.startswith(f"{scene} used ")]
-    if scene not in VIDEO_SCENES:
-        return {} if said or not scene.startswith("color") else files or {f"{scene}.pt": ""}
-    if said == [note for note in describe(scene, files) if note.startswith(f"{scene} used ")]:
-        return files
-    partial = re.search(r"partial set: (\d+)", "".join(said))
-    if said and not partial:
-        return {"not published": ""}
-    size = int(partial[1]) if partial else VIDEO_SCENES[scene]
-    everything = {f"video{number}.mp4": "" for number in range(VIDEO_SCENES[scene])}
-    known = files if has_published_names(scene, files) else {}
-    return dict(list((known | {n: "" for n in everything if n not in known}).items())[:size])
