@@ -1,4 +1,4 @@
-"""CPU time of one action of an exported policy, on one core.
+"""CPU time of an export, and of one action of the exported policy, on one core.
 
     python benchmarks/export_speed.py [RUN ...]
 
@@ -46,17 +46,21 @@ def milliseconds(policy: ExportedPolicy) -> np.ndarray:
 
 def main(runs: list[str]) -> None:
     policies = [load_trained(RunFolder(Path(run))) for run in runs] or map(untrained, ACTIONS)
-    print(f"{'task':<20}{'cache':<7}{'MB':>5}{'least ms':>10}{'median':>8}{'99%':>8}")
+    print(
+        f"{'task':<20}{'cache':<7}{'export s':>8}{'MB':>5}{'least ms':>10}{'median':>8}{'99%':>8}"
+    )
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "policy.onnx")
         for trained in policies:
             for cache in (True, False):
+                started = time.process_time()
                 size = write_export(trained, path, cache)["bytes"] / 1e6
+                took = time.process_time() - started
                 least, median, worst = np.quantile(
                     milliseconds(ExportedPolicy(path)), [0, 0.5, 0.99]
                 )
                 name = f"{trained.task:<20}{'on' if cache else 'off':<7}"
-                print(f"{name}{size:5.1f}{least:10.2f}{median:8.2f}{worst:8.2f}")
+                print(f"{name}{took:8.1f}{size:5.1f}{least:10.2f}{median:8.2f}{worst:8.2f}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,10 @@
-"""The exported file gives the Python policy's actions, whatever the method and the recipe."""
+"""The exported file gives the Python policy's actions, whatever the method and the recipe.
+
+An export with a segmenter takes ten seconds, so most of those run only with TSTM_TEST_WIDE=1.
+"""
 
 import json
+import os
 
 import numpy as np
 import onnx
@@ -69,6 +73,7 @@ def exported(trained, folder, **options):
     return ExportedPolicy(folder / "policy.onnx")
 
 
+@pytest.mark.skipif(not os.environ.get("TSTM_TEST_WIDE"), reason="slow: set TSTM_TEST_WIDE=1")
 @pytest.mark.parametrize(
     ("method", "recipe", "settings"),
     [
@@ -84,7 +89,11 @@ def exported(trained, folder, **options):
 )
 def test_actions_match_step_by_step_and_in_a_batch(tmp_path, method, recipe, settings):
     trained = untrained(method, recipe, settings)
-    policy, seen = exported(trained, tmp_path), windows(trained.policy.window)
+    assert_matches(trained, exported(trained, tmp_path))
+
+
+def assert_matches(trained, policy):
+    seen = windows(trained.policy.window)
     wanted = in_own_units(trained.policy.act(seen))
     assert wanted[:, 0].std() > 2e-3
     stepped = np.concatenate([policy.run(window[None])["action"] for window in seen])
@@ -99,60 +108,84 @@ def test_actions_match_step_by_step_and_in_a_batch(tmp_path, method, recipe, set
         np.testing.assert_allclose(together["coverage"], masks.mean((1, 2)), atol=1e-3)
 
 
-def test_the_cache_is_used_when_it_fits_and_ignored_when_not(tmp_path):
-    trained = untrained()
-    cached, seen = exported(trained, tmp_path), windows(trained.policy.window)
-    plain = exported(trained, tmp_path, cache=False)
-    assert [i.name for i in onnx.load(plain.path).graph.input] == ["frames"]
+@pytest.fixture(scope="module")
+def awkward(tmp_path_factory):
+    """A policy with a glimpse, whose frames come upside down and as BGR, and its file."""
+    declared = {"env.flip": True, "env.channel_order": "bgr"}
+    trained = untrained(settings=declared | {"window": 3, "view.glimpse.outline": True})
+    return trained, exported(trained, tmp_path_factory.mktemp("awkward"))
+
+
+def test_the_cache_is_used_when_it_fits_and_ignored_when_not(awkward):
+    (trained, policy), seen = awkward, windows(3)
+
+    def gap(window):
+        return np.abs(policy.act(window) - trained.policy.act(window))[:, :2].max()
+
     rng, black = np.random.default_rng(0), np.zeros_like(seen[:1])
     nudged = seen[1:2].copy()
     nudged[0, 0, 5, 5] ^= 128
     for window in (black, seen[:1], nudged, *(seen[[i]] for i in rng.integers(6, size=12))):
-        np.testing.assert_allclose(
-            cached.run(window)["action"], plain.run(window)["action"], atol=2e-5, rtol=0
-        )
-    cached.run(seen[:1])
-    cached._cache[:, cached.window * SIZE :] = 0  # the features, and not the checksums
-    assert np.abs(cached.run(seen[1:2])["action"] - plain.run(seen[1:2])["action"]).max() > 1e-3
+        assert gap(window) < 1e-4
+    for rows in ([0, 2, 4], [1, 3, 5], [2, 0, 1]):  # the cache fits no row, then all, then one
+        assert gap(seen[rows]) < 1e-4
+    policy.act(seen[:1])
+    policy._cache[:, policy.window * SIZE :] = 0  # the features, and not the checksums
+    assert gap(seen[1:2]) > 1e-3
+    policy._cache = None
 
 
-def test_frames_go_in_and_masks_come_out_as_the_environment_declared(tmp_path):
-    trained = untrained(settings={"env.flip": True, "env.channel_order": "bgr"})
-    policy, upright = exported(trained, tmp_path), windows(trained.policy.window)
+def test_frames_go_in_and_masks_come_out_as_the_environment_declared(awkward):
+    (trained, policy), upright = awkward, windows(3)
     masks, actions = (
         trained.policy.perception.segmenter.segment(upright),
         trained.policy.act(upright),
     )
     outputs = policy.run(upright[:, :, ::-1, :, ::-1])
     np.testing.assert_allclose(outputs["action"], in_own_units(actions), atol=1e-4, rtol=0)
-    assert (outputs["mask"][:, ::-1] != masks).mean() < 1e-3
+    np.testing.assert_allclose(outputs["coverage"], masks.mean((1, 2)), atol=1e-3)
+    assert 0.05 < masks.mean() < 0.95 and (outputs["mask"][:, ::-1] != masks).mean() < 1e-3
     assert (policy.segment(upright) != masks).mean() < 1e-3
-    np.testing.assert_allclose(policy.act(upright)[:, :2], actions[:, :2], atol=1e-4)
 
 
-class Branching(Actor):
-    def __init__(self):
+class Own(Actor):
+    def __init__(self, rule):
         super().__init__()
-        self.level = torch.nn.Parameter(torch.ones(1, 3))
+        self.level, self.rule = torch.nn.Parameter(torch.ones(1, 3)), rule
 
     def forward(self, views):
-        level = self.level * views.mean().tanh()
-        return level if views.sum() > 0 else -level
+        return self.level * self.rule(views)
 
 
-def test_an_actor_that_tracing_gets_wrong_is_refused_and_the_old_file_stays(tmp_path):
+def test_an_actor_may_count_its_batch_and_mix_the_types_of_bounds(tmp_path):
+    trained = untrained("sac")
+    trained.policy.actor = Own(lambda v: (v.reshape(len(v), -1) / 255).mean(1, True).clamp(0.1, 1))
+    assert_matches(trained, exported(trained, tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("rule", "cause"),
+    [
+        (lambda views: views.mean((1, 2, 3, 4))[:, None] if views.sum() > 0 else 0, "no branch"),
+        (lambda views: torch.rand_like(views[:, 0, 0, 0, :3]), "actions differ"),
+    ],
+)
+def test_an_actor_that_does_not_translate_is_refused_and_the_old_file_stays(
+    tmp_path, capfd, rule, cause
+):
     trained, path = untrained("sac"), tmp_path / "policy.onnx"
-    trained.policy.actor = Branching()
+    trained.policy.actor = Own(rule)
     path.write_bytes(b"old")
-    with pytest.raises(UserError, match="actions differ"):
+    with pytest.raises(UserError, match=cause):
         write_export(trained, path)
     assert list(tmp_path.iterdir()) == [path] and path.read_bytes() == b"old"
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.fixture(scope="module")
 def toy_file(toy_run, tmp_path_factory):
     path = tmp_path_factory.mktemp("export") / "größe 1.ONNX"
-    assert main(["export", str(toy_run), "--out", str(path)]) == 0
+    assert main(["export", str(toy_run), "--out", str(path), "--no-cache"]) == 0
     assert list(path.parent.iterdir()) == [path]
     return path
 
@@ -161,12 +194,21 @@ def test_the_file_is_valid_and_describes_itself(toy_file, toy_run):
     model = onnx.load(toy_file, format="protobuf")
     onnx.checker.check_model(model, full_check=True)
     about = {entry.key: entry.value for entry in model.metadata_props}
-    frames, action = model.graph.input[0], model.graph.output[0]
+    (frames,), action = model.graph.input, model.graph.output[0]
     shape = [d.dim_param or d.dim_value for d in frames.type.tensor_type.shape.dim]
     assert shape == ["batch", int(about["window"]), 32, 32, 3]
     assert all(words in frames.doc_string for words in ("0..255", "RGB", "oldest frame first"))
     assert "own units" in action.doc_string and json.loads(about["action_low"]) == [-1, -1]
     assert str(toy_run.parent).encode() not in toy_file.read_bytes()
+
+
+def test_frames_feed_only_a_cast_as_tensorrt_needs(awkward):
+    model = onnx.load(awkward[1].path)
+    onnx.checker.check_model(model, full_check=True)
+    branches = [a.g for node in model.graph.node for a in node.attribute if a.HasField("g")]
+    nodes = [node for graph in (model.graph, *branches) for node in graph.node]
+    assert [node.op_type for node in nodes if "frames" in node.input] == ["Cast"]
+    assert tstm.__path__[0].encode() not in model.SerializeToString()
 
 
 def test_a_file_scores_as_its_run_does_on_any_number_of_cores(toy_file, toy_run, capsys):
@@ -191,6 +233,7 @@ def test_mistakes_are_refused_with_their_cause(toy_file, toy_run, tmp_path, caps
         return tmp_path / name
 
     (tmp_path / "cut.onnx").write_bytes(toy_file.read_bytes()[:5000])
+    theirs = ExportedPolicy(toy_file).about.entries() | {"task": "their_env:make"}
     mistakes = {
         "ends in .onnx": ["export", toy_run, "--out", tmp_path / "policy.pt"],
         "has no run.json": ["export", tmp_path, "--out", tmp_path / "new.onnx"],
@@ -199,7 +242,7 @@ def test_mistakes_are_refused_with_their_cause(toy_file, toy_run, tmp_path, caps
         "without tstm's metadata": ["eval", altered("foreign.onnx")],
         "Upgrade tstm": ["eval", altered("newer.onnx", tstm_format="99")],
         "incomplete": ["eval", altered("bare.onnx", tstm_format="1")],
-        "--task toy:Toy-v0": ["eval", toy_file],
+        "--trust their_env": ["eval", altered("theirs.onnx", **theirs)],
         "Name its run folder": ["eval", toy_file, "--true-masks"],
         "this policy gives 2": ["eval", toy_file, "--task", "Pendulum-v1"],
     }

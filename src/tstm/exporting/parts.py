@@ -1,4 +1,4 @@
-"""A trained policy as the modules that are traced for export. Each takes one window.
+"""A trained policy as the module that is exported.
 
 Consecutive windows share all frames but one, so the segmenter's per-frame features are handed
 out as a cache. It only saves time: one that does not belong to the window is computed anew.
@@ -7,97 +7,95 @@ out as a cache. It only saves time: one that does not belong to the window is co
 import torch
 from torch import Tensor, nn
 
-from tstm.exporting.layers import for_onnxruntime
+from tstm.exporting.layers import WideDecoder, for_onnxruntime
 from tstm.run.policy_file import Trained
+from tstm.segment.compact_network import CompactNetwork
 
 
-class Parts(nn.Module):
-    """Windows are uint8 [1, k, H, W, 3], as the environment delivers its frames."""
+class Step(nn.Module):
+    """Windows are uint8 [B, k, H, W, 3], as the environment delivers its frames.
 
-    weights: Tensor
+    `inputs` holds an example of each argument by name, and `outputs` the names of the results.
+    """
 
-    def __init__(self, trained: Trained) -> None:
+    def __init__(self, trained: Trained, cache: bool) -> None:
         super().__init__()
-        policy, self.env = for_onnxruntime(trained.policy), trained.recipe.env
+        policy, env = for_onnxruntime(trained.policy), trained.recipe.env
         self.perception, self.actor = policy.perception, policy.actor
         self.segmenter, self.stack = policy.perception.segmenter, policy.perception.stack
+        self.size, self.flip, self.bgr = env.size, env.flip, env.channel_order == "bgr"
         self.low = torch.tensor(trained.facts.action_low)
         self.high = torch.tensor(trained.facts.action_high)
-        self.window, size = policy.window, self.env.size
-        self.can_cache = self.segmenter is not None and self.window > 1
         # Whole numbers so small that a row's weighted sum is exact in float32.
-        limit, random = 2**24 // (255 * 3 * size), torch.Generator().manual_seed(0)
-        self.weights = torch.randint(1, limit, (3 * size, 1), generator=random).float()
+        limit, random = 2**24 // (255 * 3 * env.size), torch.Generator().manual_seed(0)
+        self.weights = torch.randint(1, limit, (3 * env.size, 1), generator=random).float()
+        windows = torch.zeros(2, policy.window, env.size, env.size, 3, dtype=torch.uint8)
+        self.inputs, self.outputs = {"frames": windows}, ["action"]
+        self.wide = None
+        if type(self.segmenter) is CompactNetwork and env.size % 4 == 0:
+            self.wide = WideDecoder(self.segmenter)
+        if self.segmenter is not None:
+            self.outputs += ["coverage", "mask"]
+            self.shape = self._features(self._upright(windows.float())).shape[2:]
+            if cache and policy.window > 1:
+                length = (policy.window - 1) * (env.size + self.shape.numel())
+                self.inputs["cache"] = torch.zeros(2, length)
+                self.outputs.insert(1, "next_cache")
 
-    def plain(self, window: Tensor) -> tuple[Tensor, ...]:
-        """The action; with a segmenter, also coverage and mask."""
+    def forward(self, frames: Tensor, cache: Tensor | None = None) -> tuple[Tensor, ...]:
+        windows = frames.float()  # first: TensorRT takes uint8 only into a Cast
         if self.segmenter is None:
-            return (self._action(self._upright(window[:, -self.stack :]), None),)
-        frames = self._upright(window)
-        return self._finish(frames[-self.stack :], self._features(frames))
-
-    def check(self, window: Tensor, cache: Tensor) -> tuple[Tensor, Tensor]:
-        """Whether the cache is of this window's older frames, and the checksums for the next."""
-        sums = self._checksums(window)
-        older = sums[: -self.env.size]
-        return (cache[:, : (self.window - 1) * self.env.size] - older).abs().sum() == 0, sums
-
-    def fill(self, window: Tensor) -> Tensor:
-        """The cache that the previous step would have handed on."""
-        older = window[:, :-1]
-        return _pack(self._checksums(older), self._features(self._upright(older)))
-
-    def cached(self, window: Tensor, cache: Tensor, sums: Tensor) -> tuple[Tensor, ...]:
-        """As `plain`, but it encodes only the newest frame, and its second result is the cache."""
-        frames = self._upright(window[:, -self.stack :])
-        new, older = self._features(_last(frames, 1)), self.window - 1
-        old = cache[:, older * self.env.size :].reshape(older, *map(int, new.shape[1:]))
-        features = torch.cat([old, new])
-        action, *rest = self._finish(frames, features)
-        return action, _pack(sums[self.env.size :], features[1:]), *rest
+            return (self._action(self._upright(_last(windows, self.stack)), None),)
+        if cache is None:
+            upright = self._upright(windows)
+            return self._finish(_last(upright, self.stack), self._features(upright))
+        # A checksum for each row of pixels. None is zero, so a cache of zeros fits no window.
+        sums = (windows.flatten(1, 2).flatten(2) @ self.weights).flatten(1) + 1
+        older = sums.shape[1] - self.size
+        past = torch.cond(
+            (cache[:, :older] - sums[:, : -self.size]).abs().sum() == 0,
+            lambda: cache[:, older:].clone(),
+            lambda: self._features(self._upright(windows[:, :-1])).flatten(1),
+        )
+        upright = self._upright(_last(windows, self.stack))
+        new = self._features(_last(upright, 1))
+        features = torch.cat([past.unflatten(1, (-1, *self.shape)), new], 1)
+        action, *rest = self._finish(upright, features)
+        return action, torch.cat([sums[:, self.size :], features[:, 1:].flatten(1)], 1), *rest
 
     def _features(self, frames: Tensor) -> Tensor:
         assert self.segmenter is not None
-        return self.segmenter.encode(frames / 255)[0]
+        return self.segmenter.encode(frames.flatten(0, 1) / 255)[0].unflatten(0, frames.shape[:2])
 
-    def _checksums(self, window: Tensor) -> Tensor:
-        """One for each row of pixels. None is zero, so a cache of zeros fits no window."""
-        return (window.reshape(-1, 3 * self.env.size).float() @ self.weights).reshape(-1) + 1
+    def _upright(self, windows: Tensor) -> Tensor:
+        """Delivered frames [B, N, H, W, 3] to upright RGB [B, N, 3, H, W]."""
+        frames = windows.permute(0, 1, 4, 2, 3)
+        return self._flipped(frames.flip(2) if self.bgr else frames)
 
-    def _upright(self, window: Tensor) -> Tensor:
-        """Delivered frames [1, N, H, W, 3] to upright float RGB [N, 3, H, W]."""
-        frames = window.reshape(-1, self.env.size, self.env.size, 3).permute(0, 3, 1, 2)
-        if self.env.channel_order == "bgr":
-            frames = frames[:, [2, 1, 0]]
-        return self._flipped(frames, 2).float()
-
-    def _flipped(self, pictures: Tensor, axis: int) -> Tensor:
-        rows = torch.arange(self.env.size - 1, -1, -1)
-        return pictures.index_select(axis, rows) if self.env.flip else pictures
+    def _flipped(self, pictures: Tensor) -> Tensor:
+        return pictures.flip(-2) if self.flip else pictures
 
     def _finish(self, frames: Tensor, features: Tensor) -> tuple[Tensor, ...]:
         """`SegmenterNetwork.logits` and all that follows it. `frames` are those of the stack."""
         assert self.segmenter is not None
-        hidden = list(features.split(1))
+        hidden = [step.flatten(0, 1) for step in features.split(1, 1)]
         for lstm in self.segmenter.lstms:
             hidden = lstm(hidden)
-        skips = self.segmenter.skips(frames / 255, _last(features, self.stack))
-        logits = self.segmenter.decode(torch.cat(hidden[-self.stack :]), *skips)
-        logits = logits.reshape(1, self.stack, self.env.size, self.env.size)
+        newest = _last(features, self.stack).flatten(0, 1)
+        skips = self.segmenter.skips(frames.flatten(0, 1) / 255, newest)
+        states = torch.cat(hidden[-self.stack :], 1).reshape(-1, *self.shape)
+        logits = (self.wide or self.segmenter.decode)(states, *skips)
+        logits = logits.reshape(-1, self.stack, self.size, self.size)
         mask = logits[:, -1] > 0
         action = self._action(frames, self.perception.threshold(logits))
-        return action, mask.float().mean((1, 2)), self._flipped(mask, 1)
+        return action, mask.float().mean((1, 2)), self._flipped(mask)
 
     def _action(self, frames: Tensor, masks: Tensor | None) -> Tensor:
-        unit = self.actor(self.perception.view(frames[None], masks))
+        unit = self.actor(self.perception.view(frames, masks))
         scaled = (self.high + self.low) / 2 + unit * ((self.high - self.low) / 2)
         return torch.minimum(torch.maximum(scaled, self.low), self.high)
 
 
-def _pack(sums: Tensor, features: Tensor) -> Tensor:
-    return torch.cat([sums.reshape(1, -1), features.reshape(1, -1)], 1)
-
-
-def _last(rows: Tensor, count: int) -> Tensor:
+def _last(steps: Tensor, count: int) -> Tensor:
     """Without the copy that a slice of everything would cost."""
-    return rows if int(rows.shape[0]) == count else rows[-count:]
+    return steps if steps.shape[1] == count else steps[:, -count:]

@@ -40,7 +40,7 @@ def export(
     path, folder = Path(out).expanduser(), RunFolder(Path(run).expanduser())
     if not is_exported(path):
         raise UserError(f"Cannot export to {path}. Give --out a file name that ends in .onnx.")
-    require_extra("export", "onnx", "onnxruntime")
+    require_extra("export", "onnx", "onnxruntime", "onnxscript")
     with cpu_threads(1):
         trained = load_trained(folder, trust)
         if path.exists() and not overwrite and not _holds(path, trained):
@@ -71,8 +71,9 @@ def write_export(
     about = _about(trained).model_copy(update={"background_videos": list(seen)})
     try:
         model = build_model(trained, cache)
-    except RuntimeError as error:
-        raise _untranslatable(trained, str(error).partition("\n")[0][:300]) from error
+    except (RuntimeError, ValueError) as error:
+        cause = str(error.__cause__ or error).partition("\n")[0][:300]
+        raise _untranslatable(trained, cause) from error
     texts, ends = about.descriptions(), {}
     for side, values in (("inputs", model.graph.input), ("outputs", model.graph.output)):
         ends[side] = {value.name: texts[value.name] for value in values}

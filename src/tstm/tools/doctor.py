@@ -18,7 +18,7 @@ from tstm.core.runs import versions
 QUICK_MEMORY, QUICK_DISK = 4e9, 1e9
 PAPER_MEMORY = PAPER_DISK = 16e9
 EXTRAS = {
-    "export": ("onnx", "onnxruntime"),
+    "export": ("onnx", "onnxruntime", "onnxscript"),
     "sweep": ("distributed", "dask_jobqueue"),
 }
 
