@@ -1,6 +1,7 @@
 """The product against the plain baseline, on the paper's networks."""
 
 import copy
+from contextlib import ExitStack
 from functools import cache
 
 import numpy as np
@@ -12,6 +13,7 @@ from tstm.bench.twins import Subject, counterparts, in_plain_order, stacked_tran
 from tstm.envs.tasks import find_task
 from tstm.kernels import stack
 from tstm.policy.networks import initialise
+from tstm.policy.trunk import ConvTrunk
 from tstm.tensors.randomness import seeded_weights
 
 BATCH, SIZE = 6, 52
@@ -73,24 +75,37 @@ def settle_kinks(baseline, learner, monkeypatch):
             yield maps
 
     monkeypatch.setattr(stack, "_activations", record_kernels)
+    sac, convolve = learner.sac, ConvTrunk.convolve
+
+    def record_operators(trunk, pictures):
+        """Hooks that stayed would keep the kernels out."""
+        with ExitStack() as hooks:
+            for conv, waiting in zip(trunk.convs, passed, strict=False):
+                hooks.enter_context(record_signs(conv, waiting))
+            return convolve(trunk, pictures)
+
+    monkeypatch.setattr(ConvTrunk, "convolve", record_operators)
     for layer, waiting in enumerate(passed):
-        ours, plain = learner.sac.critic.trunk.convs[layer], baseline.trunk.layers[2 * layer]
-        follow_signs(ours, plain, waiting)
-    sac = learner.sac
+        follow_signs(baseline.trunk.layers[2 * layer], waiting)
     ours = [sac.actor.mlp, sac.critic.q1, sac.critic.q2, learner.projector]
     plain = [baseline.actor.mlp, baseline.critic.q1, baseline.critic.q2, baseline.projector]
     for head, twin in zip(ours, plain, strict=True):
         for layer in range(len(head) - 1):
             if isinstance(head[layer + 1], torch.nn.ReLU):
-                follow_signs(head[layer], twin[layer], [])
+                record_signs(head[layer], waiting := [])
+                follow_signs(twin[layer], waiting)
 
 
-def follow_signs(ours, plain, waiting):
-    """Where two layers' outputs lie within rounding on either side of zero, take our side."""
-
+def record_signs(ours, waiting):
     def record(_, __, output):
         if output.requires_grad:
             waiting.append(output > 0)
+
+    return ours.register_forward_hook(record)
+
+
+def follow_signs(plain, waiting):
+    """Where two layers' outputs lie within rounding on either side of zero, take our side."""
 
     def settle(_, __, output):
         if not output.requires_grad:
@@ -101,7 +116,6 @@ def follow_signs(ours, plain, waiting):
         tipped = (positive != (output > 0)) & (output.abs() < ROUNDING)
         return output - 2 * output.detach() * tipped
 
-    ours.register_forward_hook(record)
     plain.register_forward_hook(settle)
 
 

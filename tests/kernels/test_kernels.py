@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import nn
 
 from tstm.kernels import library
-from tstm.kernels.layers import Finish, infers_natively, layer, rgb_layer
+from tstm.kernels.accelerate import fast
+from tstm.kernels.layers import Finish, layer, rgb_layer
 from tstm.kernels.stack import conv_stack
 from tstm.segment.convlstm import ConvLstm
 from tstm.segment.paper_network import double_and_convolve
@@ -56,14 +57,15 @@ def test_every_layer_matches_its_definition_at_any_size(seed):
     rgb, frames = nn.Conv2d(3, outputs, 3, padding=1), 255 * torch.rand(count, height, 4 * width, 3)
     frames = frames.movedim(3, 1) if seed % 2 else frames.movedim(3, 1).contiguous()
 
+    ours, last, first = (list(module.parameters()) for module in (conv, head, rgb))
     with cpu_threads(1 + (seed == 0)):
-        assert_near(layer(conv, pictures, Finish.PLAIN), plain)
-        assert_near(layer(conv, pictures, Finish.RELU), plain.relu())
-        assert_near(layer(conv, pictures, Finish.POOL), F.max_pool2d(plain.relu(), 2))
-        assert_near(layer(conv, pictures, Finish.RELU, True), doubled.relu())
-        assert_near(layer(conv, pictures, Finish.HEAD, True, head), exactly(head)(doubled.relu()))
+        assert_near(layer(ours, pictures, Finish.PLAIN), plain)
+        assert_near(layer(ours, pictures, Finish.RELU), plain.relu())
+        assert_near(layer(ours, pictures, Finish.POOL), F.max_pool2d(plain.relu(), 2))
+        assert_near(layer(ours, pictures, Finish.RELU, True), doubled.relu())
+        assert_near(layer(ours, pictures, Finish.HEAD, True, last), exactly(head)(doubled.relu()))
         pooled = F.max_pool2d(exactly(rgb)(frames.double() / 255).relu(), 2)
-        assert_near(rgb_layer(rgb, frames), pooled)
+        assert_near(rgb_layer(first, frames), pooled)
 
 
 @needs_gcc
@@ -71,7 +73,7 @@ def test_every_layer_matches_its_definition_at_any_size(seed):
 @pytest.mark.parametrize(("width", "scale"), [(16, 1), (48, 1), (32, 30)])  # 30 saturates the gates
 @torch.no_grad()
 def test_the_convlstm_matches_its_definition(gate, width, scale):
-    lstm, inputs = ConvLstm(width, gate), scale * torch.randn(4, 2, width, 5, 7)
+    lstm, inputs = fast(ConvLstm(width, gate)), scale * torch.randn(4, 2, width, 5, 7)
     hidden = cell = torch.zeros_like(inputs[0]).double()
     for features, found in zip(inputs.double(), lstm(list(inputs)), strict=True):
         i, f, o, g = exactly(lstm.gates)(torch.cat([features, hidden], 1)).chunk(4, 1)
@@ -122,15 +124,21 @@ def test_folding_the_upsampling_keeps_values_and_gradients():
     torch.testing.assert_close(*gradients)
 
 
-@torch.no_grad()
-def test_what_the_kernels_cannot_take_goes_to_pytorch():
-    plain = torch.zeros(1)
-    assert not infers_natively(plain, plain, 24)
-    assert not infers_natively(plain, plain, 512)
-    assert not infers_natively(plain.double(), plain, 32)
-    assert not infers_natively(plain.to("meta"), plain, 32)
-    with torch.enable_grad():
-        assert not infers_natively(plain, plain, 32)
+@pytest.mark.parametrize(
+    "unfit",
+    [
+        torch.zeros(4, 4).double(),
+        torch.zeros(4, 4, dtype=torch.int32),
+        torch.zeros(4, 4, device="meta"),
+        torch.zeros(4, 4).T,
+        torch.zeros(1).expand(4, 4),
+        torch.zeros(4, 4).to_sparse(),
+    ],
+)
+def test_only_plain_floats_have_their_address_taken(unfit):
+    for arguments in ([unfit], [[torch.zeros(1), unfit]]):
+        with pytest.raises(library.Unfit):
+            library.call("no_such_kernel", *arguments)
 
 
 @needs_gcc
@@ -138,12 +146,11 @@ def test_without_a_compiler_one_warning_names_the_fix(tmp_path, monkeypatch, cap
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setenv("TSTM_CC", str(tmp_path / "no-gcc"))
     with torch.no_grad():
-        assert ConvLstm(16, "dense")(2 * [torch.ones(1, 16, 3, 3)])[1].isfinite().all()
+        assert fast(ConvLstm(16, "dense"))(2 * [torch.ones(1, 16, 3, 3)])[1].isfinite().all()
     assert not library.runs_natively(torch.zeros(1))
     assert [("Install gcc" in record.message) for record in caplog.records] == [True]
 
 
-@needs_gcc
 @needs_gcc
 def test_another_release_of_the_compiler_gets_its_own_build(tmp_path):
     compiler, names = tmp_path / "cc", []

@@ -12,6 +12,7 @@ from tiny import OnePicture
 
 from tstm.core.errors import UserError
 from tstm.core.types import Clip
+from tstm.kernels.accelerate import fast
 from tstm.recipes.resolve import resolve_recipe
 from tstm.segment.fit import Lesson, fit, learning_rate_share
 from tstm.segment.losses import dice_loss, segmentation_loss
@@ -70,8 +71,9 @@ def test_the_student_follows_the_layer_table_and_survives_saving(recipe, tmp_pat
     save_segmenter(tmp_path / "student", network)
     windows = (255 * noise(2, 4, 3, 24, 24)).round()
     expected = plain_logits(network, windows)
-    for version in (network, read_segmenter(tmp_path / "student")):
-        torch.testing.assert_close(version(windows), expected, atol=1e-4, rtol=1e-3)
+    for version in (network, fast(read_segmenter(tmp_path / "student"))):
+        with torch.no_grad():
+            torch.testing.assert_close(version(windows), expected, atol=1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("recipe", ["paper", "quick"])

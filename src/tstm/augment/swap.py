@@ -1,5 +1,6 @@
 """Background swap: recolour the agent and paste it on a moving picture."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,6 @@ from torch import Tensor
 from tstm.augment.basic import draw_images
 from tstm.augment.settings import SwapSettings
 from tstm.core.types import Images
-from tstm.kernels.library import call, runs_natively
 from tstm.tensors.randomness import Randomness
 
 
@@ -38,23 +38,6 @@ class Draws(NamedTuple):
     scene_offset: Tensor
 
 
-def swap(
-    windows: Tensor, masks: Tensor, images: Images, settings: SwapSettings, random: Randomness
-) -> Tensor:
-    """Windows [B, k, 3, H, W] in 0..255 and their masks [B, k, H, W] to new windows."""
-    batch, frames, _, height, width = windows.shape
-    side, masks, draws = max(height, width), masks.float(), _draw(batch, settings, random)
-    pictures, luck = draw_images(images, batch, side, random), random.uniform(*masks.shape)
-    fits = windows.shape[2] == 3 and masks.shape == (batch, frames, height, width)
-    if not (fits and runs_natively(windows, masks, pictures)):
-        return compose(windows, masks, luck, pictures, draws)
-    windows, pictures = (part.movedim(-3, -1).contiguous() for part in (windows, pictures))
-    result, sizes = torch.empty_like(windows), (batch, frames, height, width, side)
-    parts = windows, masks.contiguous(), luck, pictures, torch.cat(draws, 2).contiguous()
-    call("swap_windows", *parts, result, *sizes)
-    return result.movedim(-1, -3)
-
-
 def compose(windows: Tensor, masks: Tensor, luck: Tensor, pictures: Tensor, draws: Draws) -> Tensor:
     """`swap`, once its choices are made. `luck` is uniform noise in the shape of the masks."""
     windows, masks, luck = windows.contiguous(), masks[:, :, None], luck[:, :, None]
@@ -70,6 +53,20 @@ def compose(windows: Tensor, masks: Tensor, luck: Tensor, pictures: Tensor, draw
     scene = (windows * draws.scene_gain).clamp_(max=255) + draws.scene_offset
     background = torch.where((draws.keep > 0) & _half_plane(windows, draws), scene, background)
     return torch.where(covered, agent, background).clamp_(0, 255)
+
+
+def swap(
+    windows: Tensor,
+    masks: Tensor,
+    images: Images,
+    settings: SwapSettings,
+    random: Randomness,
+    compose: Callable[..., Tensor] = compose,
+) -> Tensor:
+    """Windows [B, k, 3, H, W] in 0..255 and their masks [B, k, H, W] to new windows."""
+    draws = _draw(len(windows), settings, random)
+    pictures = draw_images(images, len(windows), max(windows.shape[3:]), random)
+    return compose(windows, masks.float(), random.uniform(*masks.shape), pictures, draws)
 
 
 def _draw(batch: int, settings: SwapSettings, random: Randomness) -> Draws:

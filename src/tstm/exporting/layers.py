@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.kernels.accelerate import plain
 from tstm.policy.acting import PixelPolicy
 from tstm.segment.compact_network import CompactNetwork
 from tstm.segment.convlstm import ConvLstm
@@ -18,7 +19,7 @@ from tstm.segment.convlstm import ConvLstm
 
 def for_onnxruntime(policy: PixelPolicy) -> PixelPolicy:
     """A copy of the policy with its slow layers replaced."""
-    policy = copy.deepcopy(policy).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    policy = plain(copy.deepcopy(policy)).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
     if (segmenter := policy.perception.segmenter) is not None:
         segmenter.lstms = nn.ModuleList(SplitLstm(lstm) for lstm in segmenter.lstms)
     return policy.eval().requires_grad_(False)

@@ -1,1 +1,1 @@
-"""CPU kernels in C for the paper's networks. PyTorch's operators stand in where they cannot run."""
+"""CPU kernels in C. `accelerate` puts them into networks, which know nothing of them."""

@@ -4,14 +4,18 @@ Maps are [N, C, H, W] by shape, square, and channels-last in memory.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from tstm.kernels.layers import LAST, empty_pictures
-from tstm.kernels.library import call
+from tstm.kernels.layers import empty_pictures
+from tstm.kernels.library import LAST, Unfit, call, require, runs_natively
+from tstm.kernels.match import Fast, conv, members, untouched
+from tstm.policy.small_trunks import CompactTrunk, row_contrast
+from tstm.segment.compact_network import LSTM_WIDTH, CompactNetwork
 
 LANES = 8
 """Every layer's width must be a multiple of this."""
@@ -20,39 +24,97 @@ MOST_BLOCKS = 8
 Gradients = tuple[Tensor | None, ...]
 
 
-def encode(frames: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """The merged and the fine map. compact_encode.c gives the order of the parameters."""
-    if _learning(parameters):
-        return _Encode.apply(frames, *parameters)
-    return _encode(frames, _laid_out(parameters), keep=False)[:2]
+class FastCompactNetwork(CompactNetwork, Fast):
+    def match(self) -> list[Tensor]:
+        return self._encoder() + self._decoder()
+
+    def encode(self, frames: Tensor) -> list[Tensor]:
+        if runs_natively(frames) and not frames.requires_grad:
+            with suppress(Unfit):
+                require(frames.shape[1:] == (3, self.size, self.size) and len(frames))
+                if _learning(parameters := self._encoder()):
+                    merged, fine = _Encode.apply(frames, *parameters)
+                else:
+                    merged, fine, _ = _encode(frames, laid_out(parameters), keep=False)
+                return [merged, merged, fine]
+        return super().encode(frames)
+
+    def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
+        if runs_natively(hidden):
+            with suppress(Unfit):
+                (merged, fine), parameters = skips, self._decoder()
+                states, count, side = hidden + merged, len(fine), self.size // 4
+                require(states.shape == (count, LSTM_WIDTH, side, side) and count)
+                require(fine.shape[1:] == (self.settings.channels[0], 2 * side, 2 * side))
+                if _learning([states, fine, *parameters]):
+                    return _Decode.apply(states, fine, *parameters)
+                states, fine, *parameters = laid_out([states, fine, *parameters])
+                return _decode(states, fine, parameters, None)
+        return super().decode(hidden, *skips)
+
+    def _widths(self) -> tuple[int, int, int]:
+        widths = untouched(self).settings.channels
+        require(self.size % 4 == 0, "its frames' side is no multiple of 4")
+        require(not any(width % LANES for width in widths), f"a width is no multiple of {LANES}")
+        require(self.settings.blocks <= MOST_BLOCKS, f"it has more than {MOST_BLOCKS} blocks")
+        return widths
+
+    def _encoder(self) -> list[Tensor]:
+        """In the order of compact_encode.c."""
+        (fine, middle, coarse), layers = self._widths(), self._modules
+        place: Any = self._parameters.get("place")
+        fits = place is not None and place.shape == (2, coarse, -(-self.size // 8))
+        require(fits, "its `place` was changed")
+        blocks = members(layers["blocks"], nn.ModuleList, self.settings.blocks)
+        return [
+            place,
+            *_rectified(layers["stem"], 12, fine, 1),
+            *_rectified(layers["down1"], fine, middle, 3, 2, 1),
+            *_rectified(layers["down2"], middle, coarse, 3, 2, 1),
+            *conv(layers["overall"], coarse, coarse, 1),
+            *conv(layers["context"], coarse, middle, 1),
+            *_rectified(layers["merge"], middle, LSTM_WIDTH, 3, 1, 1),
+            *(p for block in blocks for p in _rectified(block, coarse, coarse, 3, 1, 1)),
+        ]
+
+    def _decoder(self) -> list[Tensor]:
+        fine = self._widths()[0]
+        up = conv(self.up, LSTM_WIDTH, fine, 2, 2, kind=nn.ConvTranspose2d)
+        return up + conv(self.head, fine, 4, 3, 1, 1)
 
 
-def decode(states: Tensor, fine: Tensor, parameters: Sequence[Tensor]) -> Tensor:
-    """Logits [N, 1, H, W]. The parameters are the transposed convolution's, then the head's."""
-    if _learning([states, fine, *parameters]):
-        return _Decode.apply(states, fine, *parameters)
-    states, fine = _laid_out([states, fine])
-    return _decode(states, fine, _laid_out(parameters), None)
+class FastCompactTrunk(CompactTrunk, Fast):
+    def match(self) -> list[Tensor]:
+        convs, parameters = members(untouched(self).convs, nn.ModuleList, 3), []
+        inputs = getattr(convs[0], "in_channels", 0)
+        for layer, (outputs, kernel, stride) in zip(convs, CompactTrunk.LAYERS, strict=True):
+            parameters += conv(layer, inputs, outputs, kernel, stride)
+            inputs = outputs
+        return parameters
+
+    def forward(self, views: Tensor) -> Tensor:
+        if runs_natively(views) and not views.requires_grad:
+            with suppress(Unfit):
+                parameters = self.match()
+                require(views.dim() == 5 and len(views) and views.shape[3] == views.shape[4])
+                require(views.shape[1] * views.shape[2] == parameters[0].shape[1])
+                seen = row_contrast(views, self.contrast).contiguous()
+                return _Trunk.apply(seen, self.motion_gain, CompactTrunk.LAYERS, *parameters)
+        return super().forward(views)
 
 
-def lstm_windows(inputs: list[Tensor], parameters: Sequence[Tensor]) -> list[Tensor]:
-    """A separable ConvLSTM's hidden state after each input, from a state of zero."""
-    states = _Lstm.apply(torch.cat(inputs), len(inputs), *parameters)
-    return list(states.split(len(inputs[0])))
-
-
-def small_trunk(
-    views: Tensor, gain: float, layers: Sequence[Sequence[int]], parameters: Sequence[Tensor]
-) -> Tensor:
-    """Views [B, k, C, S, S] through three layers, each (outputs, kernel, stride), and flattened."""
-    return _Trunk.apply(views.contiguous(), gain, layers, *parameters)
+def _rectified(pair: Any, *sizes: Any) -> list[Tensor]:
+    """The weights of a convolution with a ReLU after it."""
+    layer, activation = members(pair, nn.Sequential, 2)
+    untouched(activation, nn.ReLU)
+    return conv(layer, *sizes)
 
 
 def _learning(tensors: Iterable[Tensor]) -> bool:
     return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
 
 
-def _laid_out(tensors: Iterable[Tensor]) -> list[Tensor]:
+def laid_out(tensors: Iterable[Tensor]) -> list[Tensor]:
     return [t.contiguous(memory_format=LAST) if t.dim() == 4 else t.contiguous() for t in tensors]
 
 
@@ -81,7 +143,7 @@ def _encode(
 class _Encode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, frames: Tensor, *given: Tensor) -> tuple[Tensor, Tensor]:
-        parameters = _laid_out(given)
+        parameters = laid_out(given)
         merged, fine, tapes = _encode(frames, parameters, keep=True)
         ctx.save_for_backward(fine, merged, tapes, *parameters)
         return merged, fine
@@ -91,7 +153,7 @@ class _Encode(torch.autograd.Function):
     def backward(ctx: Any, d_merged: Tensor, d_fine: Tensor) -> Gradients:
         fine, merged, tapes, *parameters = ctx.saved_tensors
         sizes, gradients = _encoder_sizes(2 * fine.shape[-1], parameters), _like(parameters)
-        maps = fine, merged, tapes, *_laid_out([d_fine, d_merged])
+        maps = fine, merged, tapes, *laid_out([d_fine, d_merged])
         call("compact_encode_backward", parameters, sizes, *maps, gradients, len(fine))
         return None, *gradients
 
@@ -113,7 +175,7 @@ def _decode(
 class _Decode(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *given: Tensor) -> Tensor:
-        states, fine, *parameters = _laid_out(given)
+        states, fine, *parameters = laid_out(given)
         tapes = torch.empty_like(fine)
         ctx.save_for_backward(states, tapes, *parameters)
         return _decode(states, fine, parameters, tapes)
@@ -128,27 +190,6 @@ class _Decode(torch.autograd.Function):
         return d_states, d_fine, *gradients
 
 
-class _Lstm(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, frames: int, *given: Tensor) -> Tensor:
-        inputs, *parameters = _laid_out([inputs, *given])
-        steps, width, _, side = inputs.shape
-        states, tapes = torch.empty_like(inputs), inputs.new_empty(7 * inputs.numel())
-        ctx.sizes = frames, steps // frames, side, width
-        call("lstm_windows", inputs, parameters, states, tapes, *ctx.sizes)
-        ctx.save_for_backward(inputs, states, tapes, *parameters)
-        return states
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, d_states: Tensor) -> Gradients:
-        inputs, states, tapes, *parameters = ctx.saved_tensors
-        d_inputs, *gradients = _like([inputs, *parameters])
-        maps = states, tapes, d_states.contiguous(memory_format=LAST), d_inputs
-        call("lstm_windows_backward", inputs, parameters, *maps, gradients, *ctx.sizes)
-        return d_inputs, None, *gradients
-
-
 class _Trunk(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -156,8 +197,9 @@ class _Trunk(torch.autograd.Function):
     ) -> Tensor:
         count, frames, channels, _, side = views.shape
         ctx.sizes = [frames, channels, side, *(number for layer in layers for number in layer)]
-        ctx.gain, parameters, maps = views.new_tensor(gain), _laid_out(given), []
+        ctx.gain, parameters, maps = views.new_tensor(gain), laid_out(given), []
         for outputs, kernel, stride in layers:
+            require(side >= kernel)
             side = (side - kernel) // stride + 1
             maps.append(views.new_empty(count, side * side * outputs))
         call("small_trunk", views, ctx.gain, parameters, ctx.sizes, maps, count)

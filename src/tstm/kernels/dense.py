@@ -1,113 +1,95 @@
 """Small multilayer perceptrons as one kernel each way, in place of a dozen small operations."""
 
-from dataclasses import dataclass
-from typing import Any, cast
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from tstm.kernels.library import call, runs_natively
+from tstm.kernels.library import Unfit, call, require, runs_natively, switched_on
+from tstm.kernels.match import Fast, untouched, weights
+from tstm.policy.trunk import Mlp
 
 ACTIVATIONS: dict[type, int] = {nn.ReLU: 1, nn.ELU: 2, nn.Tanh: 3}
 """The numbers are those of dense.c."""
 LARGEST = 1 << 18
 """Weights in a layer. PyTorch's products are as fast on larger ones, and use several threads."""
 
+Layers = tuple[int, ...]
+"""For each layer: its inputs, its outputs, whether it is normed, and its activation."""
 
-@dataclass(frozen=True)
-class _Chain:
-    layers: list[int]
-    """For each layer: its inputs, its outputs, whether it is normed, and its activation."""
-    tape: int
-
-    def table(self, tensors: list[Tensor]) -> list[Tensor | None]:
-        """Four entries a layer, of which the LayerNorm's two may be missing."""
-        given, normed = iter(tensors), self.layers[2::4]
-        return [next(given) if i < 2 or n else None for n in normed for i in range(4)]
+_frozen = ContextVar("frozen", default=False)
+frozen = partial(switched_on, _frozen)
+"""A promise that no gradient of an MLP's parameters will be asked for, which saves finding it."""
 
 
-class Dense(nn.Sequential):
-    """Linear layers, each perhaps followed by a default LayerNorm, then by an activation.
+class FastMlp(Mlp, Fast):
+    def match(self) -> tuple[Layers, list[Any]]:
+        """The layers, and four parameters for each, of which the LayerNorm's two may be None."""
+        layers: list[int] = []
+        table: list[Any] = []
+        module: Any
+        for module in untouched(self)._modules.values():
+            kind = type(untouched(module))
+            if kind is nn.Linear:
+                shape = module.out_features, layers[-3] if layers else module.in_features
+                require(0 < shape[0] * shape[1] <= LARGEST, "PyTorch is as fast at its size")
+                table += [*weights(module, shape, shape[0]), None, None]
+                layers += [shape[1], shape[0], 0, 0]
+            elif kind is nn.LayerNorm and layers[-2:] == [0, 0] and module.eps == 1e-5:
+                table[-2:], layers[-2] = weights(module, (layers[-3],), layers[-3]), 1
+            elif kind is nn.ELU and module.alpha != 1:
+                raise Unfit("its ELU has another alpha")
+            elif kind in ACTIVATIONS and layers[-1:] == [0]:
+                layers[-1] = ACTIVATIONS[kind]
+            else:
+                raise Unfit(f"its {kind.__name__} is not in the kernel")
+        require(layers, "it is empty")
+        return tuple(layers), table
 
-    Any other sequence of modules runs as in `nn.Sequential`.
-    """
-
-    def __init__(self, *modules: nn.Module) -> None:
-        super().__init__(*modules)
-        self._layers = _describe(modules)
-
-    def forward(self, inputs: Tensor, frozen: bool = False) -> Tensor:
-        """`frozen` promises that no gradient of these parameters will be asked for."""
-        layers = self._layers
-        if not (
-            layers and inputs.dim() == 2 and runs_natively(inputs, cast(Tensor, self[0].weight))
-        ):
-            return super().forward(inputs)
-        if inputs.shape[1] != layers[0] or not len(inputs):
-            return super().forward(inputs)
-        # As `parameters()`, which would take longer than the arithmetic of one row.
-        parameters: list[Any] = [p for module in self for p in module._parameters.values()]
-        if not torch.is_grad_enabled():
-            return _forward(inputs, _Chain(layers, 0), parameters, None)
-        chain = _Chain(layers, call("dense_tape_floats", layers, len(layers) // 4))
-        return _Dense.apply(
-            inputs, chain, *([p.detach() for p in parameters] if frozen else parameters)
-        )
-
-
-def _describe(modules: tuple[nn.Module, ...]) -> list[int]:
-    """`_Chain.layers`; empty if the kernel cannot run these modules."""
-    layers: list[int] = []
-    for module in modules:
-        if type(module) is nn.Linear and module.bias is not None:
-            layers += [module.in_features, module.out_features, 0, 0]
-            if module.weight.numel() > LARGEST:
-                return []
-        elif type(module) is nn.LayerNorm and layers[-2:] == [0, 0]:
-            layers[-2] = 1
-        elif type(module) in ACTIVATIONS and layers[-1:] == [0]:
-            layers[-1] = ACTIVATIONS[type(module)]
-        else:
-            return []
-    return layers
+    def forward(self, input: Tensor) -> Tensor:
+        if runs_natively(input):
+            with suppress(Unfit):
+                layers, table = self.match()
+                require(input.shape[1:] == layers[:1] and input.numel())
+                if not torch.is_grad_enabled():
+                    return _forward(input, layers, table, None)
+                if _frozen.get():
+                    table = [None if p is None else p.detach() for p in table]
+                return _Dense.apply(input, layers, *table)
+        return super().forward(input)
 
 
-def _forward(
-    inputs: Tensor, chain: _Chain, parameters: list[Tensor], tapes: Tensor | None
-) -> Tensor:
-    rows, layers = inputs.shape[0], chain.layers
+def _forward(inputs: Tensor, layers: Layers, table: Any, tapes: Tensor | None) -> Tensor:
+    rows = inputs.shape[0]
     outputs = inputs.new_empty(rows, layers[-3])
-    table = chain.table([parameter.contiguous() for parameter in parameters])
     call("dense", inputs.contiguous(), layers, table, outputs, tapes, rows, len(layers) // 4)
     return outputs
 
 
+@cache
+def _tape_floats(layers: Layers) -> int:
+    return call("dense_tape_floats", layers, len(layers) // 4)
+
+
 class _Dense(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, chain: _Chain, *parameters: Tensor) -> Tensor:
-        tapes = inputs.new_empty(-(-inputs.shape[0] // 32), chain.tape)
-        ctx.chain = chain
-        ctx.save_for_backward(tapes, *parameters)
-        return _forward(inputs, chain, list(parameters), tapes)
+    def forward(ctx: Any, inputs: Tensor, layers: Layers, *table: Any) -> Tensor:
+        tapes = inputs.new_empty(-(-inputs.shape[0] // 32), _tape_floats(layers))
+        ctx.layers = layers
+        ctx.save_for_backward(tapes, *table)
+        return _forward(inputs, layers, table, tapes)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, d_outputs: Tensor) -> tuple[Tensor | None, ...]:
-        tapes, *parameters = (tensor.contiguous() for tensor in ctx.saved_tensors)
-        chain, rows, (for_inputs, _, *for_parameters) = (
-            ctx.chain,
-            len(d_outputs),
-            ctx.needs_input_grad,
-        )
-        d_inputs = tapes.new_empty(rows, chain.layers[0]) if for_inputs else None
-        gradients = [torch.empty_like(p) for p in parameters] if any(for_parameters) else []
-        buffers = (
-            chain.table(parameters),
-            tapes,
-            d_inputs,
-            chain.table(gradients) if gradients else None,
-        )
-        sizes = rows, len(chain.layers) // 4
-        call("dense_backward", d_outputs.contiguous(), chain.layers, *buffers, *sizes)
-        return d_inputs, None, *(gradients if gradients else (None,) * len(parameters))
+        (tapes, *table), (for_inputs, _, *for_table) = ctx.saved_tensors, ctx.needs_input_grad
+        layers, rows, learns = ctx.layers, d_outputs.shape[0], any(for_table)
+        d_inputs = tapes.new_empty(rows, layers[0]) if for_inputs else None
+        gradients = [torch.empty_like(p) if learns and p is not None else None for p in table]
+        buffers = table, tapes, d_inputs, gradients if learns else None
+        call("dense_backward", d_outputs.contiguous(), layers, *buffers, rows, len(layers) // 4)
+        return d_inputs, None, *gradients

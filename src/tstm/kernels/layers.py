@@ -1,15 +1,18 @@
-"""The kernels as functions of tensors, without gradients. Pictures are [N, C, H, W] by shape and
+"""The paper's segmenter on the kernels, without gradients. Pictures are [N, C, H, W] by shape and
 channels-last in memory."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from enum import IntEnum
 from functools import cache
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from tstm.kernels.library import call, runs_natively
+from tstm.kernels.library import LAST, Unfit, call, require, runs_natively
+from tstm.kernels.match import Fast, conv, untouched
+from tstm.segment.paper_network import PaperNetwork
 
-LAST = torch.channels_last
 WIDEST = 256
 """Channels of the widest layer that the kernels' buffers hold."""
 LARGEST = 512
@@ -27,10 +30,38 @@ class Finish(IntEnum):
     """ReLU and a 1x1 convolution to one channel."""
 
 
-def infers_natively(pictures: Tensor, weight: Tensor, *widths: int) -> bool:
-    """Whether layers of these widths can use the kernels, which needs gradients to be off."""
-    fitting = all(width % 16 == 0 and width <= WIDEST for width in widths)
-    return fitting and not torch.is_grad_enabled() and runs_natively(pictures, weight)
+class FastPaperNetwork(PaperNetwork, Fast):
+    def match(self) -> list[list[Tensor]]:
+        fine, middle, coarse = widths = untouched(self).settings.channels
+        require(all(map(fits, widths)), f"a width is above {WIDEST}, or no multiple of 16")
+        require(self.size % 4 == 0 and self.size <= LARGEST, "no kernel takes its frames' side")
+        layers = self.down1, self.down2, self.down3, self.up1, self.up2
+        sizes = 3, fine, middle, coarse, middle, fine
+        found = [conv(layer, sizes[i], sizes[i + 1], 3, pad=1) for i, layer in enumerate(layers)]
+        return [*found, conv(self.head, fine, 1, 1)]
+
+    def scope(self) -> str:
+        return "values"
+
+    def features(self, windows: Tensor) -> list[Tensor]:
+        if runs_natively(windows) and not torch.is_grad_enabled():
+            with suppress(Unfit):
+                down1, down2, down3, *_ = self.match()
+                features = rgb_layer(down1, windows.transpose(0, 1).flatten(0, 1))
+                return [layer(down3, layer(down2, features, Finish.POOL), Finish.RELU)]
+        return super().features(windows)
+
+    def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
+        if runs_natively(hidden) and not torch.is_grad_enabled():
+            with suppress(Unfit):
+                *_, up1, up2, head = self.match()
+                features = layer(up1, hidden, Finish.RELU, doubled=True)
+                return layer(up2, features, Finish.HEAD, doubled=True, head=head)
+        return super().decode(hidden, *skips)
+
+
+def fits(width: int) -> bool:
+    return width % 16 == 0 and width <= WIDEST
 
 
 def empty_pictures(count: int, channels: int, height: int, width: int) -> Tensor:
@@ -59,22 +90,22 @@ def kernel_points(weight: Tensor) -> Tensor:
 def convolve(
     pictures: Tensor,
     points: Tensor,
-    bias: Tensor | None,
+    bias: Tensor,
     finish: Finish,
     pad: int = 1,
     doubled: bool = False,
-    head: nn.Conv2d | None = None,
+    head: Sequence[Tensor] = (),
 ) -> Tensor:
     """A 3x3 convolution, after a nearest-neighbour doubling of the pictures if asked."""
+    require(pictures.dim() == 4 and pictures.shape[1] == points.shape[1] and pictures.numel())
     count, inputs, height, width = pictures.shape
     outputs, threads = points.shape[2], torch.get_num_threads()
-    if inputs != points.shape[1] or bias is None:
-        raise ValueError(f"Expected a bias and {points.shape[1]} channels, got {inputs} channels.")
     rows, columns = ((side << doubled) + 2 * pad - 2 for side in (height, width))
     if finish == Finish.POOL:
         rows, columns = rows // 2, columns // 2
+    require(min(rows, columns) > 0)
     result = empty_pictures(count, 1 if finish == Finish.HEAD else outputs, rows, columns)
-    last = None if head is None else torch.cat([part.flatten() for part in head.parameters()])
+    last = torch.cat([part.flatten() for part in head]) if head else None
     buffers = pictures.contiguous(memory_format=LAST), points, bias, last, result
     sizes = count, height, width, inputs, outputs, pad, int(doubled), int(finish), threads
     call("convolve", *buffers, scratch(inputs, outputs, threads), *sizes)
@@ -82,57 +113,24 @@ def convolve(
 
 
 def layer(
-    conv: nn.Conv2d,
+    weights: Sequence[Tensor],
     pictures: Tensor,
     finish: Finish,
     doubled: bool = False,
-    head: nn.Conv2d | None = None,
+    head: Sequence[Tensor] = (),
 ) -> Tensor:
-    """A padded 3x3 convolution module."""
-    return convolve(pictures, kernel_points(conv.weight), conv.bias, finish, 1, doubled, head)
+    """A padded 3x3 convolution by a weight and a bias."""
+    return convolve(pictures, kernel_points(weights[0]), weights[1], finish, 1, doubled, head)
 
 
-def rgb_layer(conv: nn.Conv2d, frames: Tensor) -> Tensor:
+def rgb_layer(weights: Sequence[Tensor], frames: Tensor) -> Tensor:
     """A padded 3x3 on frames in 0..255, scaled to 0..1, then a ReLU and a 2x2 maximum."""
-    count, channels, height, width = frames.shape
-    if channels != 3 or width % 4 or width > LARGEST:
-        raise ValueError(f"The kernels cannot take frames of shape {tuple(frames.shape)}.")
-    result = empty_pictures(count, conv.out_channels, height // 2, width // 2)
-    kernel = (conv.weight / 255).permute(1, 2, 3, 0).contiguous()
-    sizes = count, height, width, conv.out_channels, *frames.stride(), torch.get_num_threads()
-    call("convolve_rgb", frames, kernel, conv.bias, result, *sizes)
+    require(frames.dim() == 4 and frames.numel())
+    (weight, bias), (count, channels, height, width) = weights, frames.shape
+    require(channels == 3 and width % 4 == 0 and width <= LARGEST)
+    frames = frames if frames.is_contiguous(memory_format=LAST) else frames.contiguous()
+    result = empty_pictures(count, len(bias), height // 2, width // 2)
+    kernel = (weight / 255).permute(1, 2, 3, 0).contiguous()
+    sizes = count, height, width, len(bias), *frames.stride(), torch.get_num_threads()
+    call("convolve_rgb", frames, kernel, bias, result, *sizes)
     return result
-
-
-def dense_lstm(inputs: list[Tensor], gates: nn.Conv2d) -> list[Tensor]:
-    """The hidden state after each input, from a state of zero."""
-    count, width, height, side = inputs[0].shape
-    points, cell = kernel_points(gates.weight), empty_pictures(*inputs[0].shape).zero_()
-    states: list[Tensor] = []
-    for features in inputs:
-        if states:
-            opened = convolve(
-                torch.cat([features, states[-1]], 1), points, gates.bias, Finish.PLAIN
-            )
-        else:
-            opened = convolve(features, points[:, :width].contiguous(), gates.bias, Finish.PLAIN)
-        states.append(torch.empty_like(cell))
-        sizes = count * height * side, width, torch.get_num_threads()
-        call("lstm_from_gates", opened, cell, states[-1], *sizes)
-    return states
-
-
-def separable_lstm(inputs: list[Tensor], depthwise: nn.Conv2d, mix: nn.Conv2d) -> list[Tensor]:
-    """The same, with gates that are a depthwise 3x3 and then a 1x1."""
-    count, width, height, side = inputs[0].shape
-    taps = depthwise.weight.reshape(2 * width, 9).T.contiguous()
-    weights = taps, mix.weight.reshape(4 * width, 2 * width).T.contiguous(), mix.bias
-    sizes = count, height, side, width, torch.get_num_threads()
-    cell = empty_pictures(*inputs[0].shape).zero_()
-    states: list[Tensor] = []
-    for features in inputs:
-        before, after = states[-1] if states else None, torch.empty_like(cell)
-        features = features.contiguous(memory_format=LAST)
-        call("lstm_separable", features, before, *weights, cell, after, *sizes)
-        states.append(after)
-    return states

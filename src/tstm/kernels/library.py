@@ -5,6 +5,7 @@ import hashlib
 import os
 import platform
 import shutil
+import struct
 import subprocess
 import sys
 import tempfile
@@ -12,12 +13,14 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 import torch
 from torch import Tensor
+from torch.nn.modules.module import _has_any_global_hook
 
 from tstm.core.console import log
 from tstm.core.files import atomic_path
@@ -27,44 +30,68 @@ FLAGS = ["-O2", "-march=native", "-ffp-contract=fast", "-fopenmp", "-shared", "-
 FLAGS += ["-fno-math-errno", "-fno-trapping-math"]  # no result changes, and more loops vectorise
 FLAGS += ["-fno-tree-ter"]  # otherwise gcc reorders the products' loads and runs out of registers
 
+LAST = torch.channels_last
+PLAIN = Tensor, torch.nn.Parameter
 
 _unfused = ContextVar("unfused", default=False)
 
 
+class Unfit(ValueError):
+    """Why a kernel cannot take a module or a tensor. Nothing has been changed."""
+
+
+def require(condition: object, otherwise: str = "its input has another shape") -> None:
+    if not condition:
+        raise Unfit(otherwise)
+
+
 @contextmanager
-def unfused() -> Iterator[None]:
-    """Use PyTorch's operators, so that each layer is a node of the autograd graph."""
-    token = _unfused.set(True)
+def switched_on(switch: ContextVar[bool]) -> Iterator[None]:
+    token = switch.set(True)
     try:
         yield
     finally:
-        _unfused.reset(token)
+        switch.reset(token)
 
 
-def runs_natively(*tensors: Tensor) -> bool:
-    """Whether the kernels can take these tensors: plain fp32 on the CPU, and not being traced."""
+unfused = partial(switched_on, _unfused)
+"""Use PyTorch's operators, so that each layer is a node of the autograd graph."""
+
+
+def runs_natively(tensor: Tensor) -> bool:
+    """Whether to try a kernel on this input: it is on the CPU, and nothing watches the layers."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.is_autocast_enabled("cpu"):
         return False
-    plain = (Tensor, torch.nn.Parameter)
-    suitable = all(type(t) in plain and t.is_cpu and t.dtype == torch.float32 for t in tensors)
-    return suitable and not _unfused.get() and library() is not None
+    suitable = type(tensor) in PLAIN and tensor.is_cpu and tensor.dtype is torch.float32
+    return suitable and not (_unfused.get() or _has_any_global_hook()) and library() is not None
 
 
-def call(name: str, *arguments: Tensor | int | Sequence[Tensor | int | None] | None) -> int:
-    """Run a kernel. Tensors go as bare addresses, so the caller answers for shape and layout.
+def call(name: str, *arguments: Tensor | int | bytes | Sequence[Tensor | int | None] | None) -> int:
+    """Run a kernel, once `address` has passed every tensor. The caller checks their shapes.
 
     A sequence goes as an array of addresses or numbers.
     """
-    return getattr(library(), name)(*map(_word, arguments))
+    words: list[object] = []
+    for given in arguments:
+        if isinstance(given, list | tuple):
+            items = [item if type(item) is int else address(item) for item in given]
+            words.append(struct.pack(f"{len(items)}q", *items))
+        elif type(given) is bytes:
+            words.append(given)
+        else:
+            words.append(ctypes.c_void_p(given if type(given) is int else address(given)))
+    return getattr(library(), name)(*words)
 
 
-def _word(argument: Tensor | int | Sequence[Tensor | int | None] | None) -> object:
-    if isinstance(argument, Tensor):
-        return ctypes.c_void_p(argument.data_ptr())
-    if argument is None or isinstance(argument, int):
-        return ctypes.c_void_p(argument)
-    words = [item.data_ptr() if isinstance(item, Tensor) else item for item in argument]
-    return (ctypes.c_void_p * len(words))(*words)
+def address(tensor: Any) -> int:
+    """Of plain fp32 numbers that lie without gaps in the CPU's memory. None is the null pointer."""
+    if tensor is None:
+        return 0
+    if not (type(tensor) in PLAIN and tensor.dtype is torch.float32 and tensor.is_cpu):
+        raise Unfit(f"it has a {type(tensor).__name__} of {tensor.dtype} on {tensor.device}")
+    if not (tensor.is_contiguous() or tensor.is_contiguous(memory_format=LAST)):
+        raise Unfit("it has a tensor that is not contiguous")
+    return tensor.data_ptr()
 
 
 def library() -> ctypes.CDLL | None:
@@ -114,8 +141,8 @@ def _keep(built: Path, folder: Path) -> Path:
     """Under a new name. On NFS, replacing a file crashes the other nodes that have it mapped."""
     folder.mkdir(parents=True, exist_ok=True)
     kept = folder / f"{_digest(built)}-{uuid.uuid4().hex}.so"
-    with atomic_path(kept) as partial:
-        shutil.copy(built, partial)
+    with atomic_path(kept) as unfinished:
+        shutil.copy(built, unfinished)
     return kept
 
 

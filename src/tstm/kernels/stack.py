@@ -1,22 +1,18 @@
 """The paper's trunk on the kernels, with gradients: a 3x3 of stride 2, then 3x3s of stride 1."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn.grad import conv2d_input
 
-from tstm.kernels.layers import (
-    LAST,
-    Finish,
-    convolve,
-    empty_pictures,
-    kernel_points,
-    scratch,
-)
-from tstm.kernels.library import call
+from tstm.kernels.layers import Finish, convolve, empty_pictures, kernel_points, scratch
+from tstm.kernels.library import LAST, Unfit, call, require, runs_natively
+from tstm.kernels.match import Fast, conv, members, untouched
+from tstm.policy.networks import PaperTrunk
 
 WIDTH = 32
 ROWS = 8
@@ -25,16 +21,34 @@ G = [[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]
 """Winograd's kernel transform, times 24."""
 
 
+class FastPaperTrunk(PaperTrunk, Fast):
+    def match(self) -> list[Tensor]:
+        first, *rest = members(untouched(self).convs, nn.ModuleList, 11)
+        parameters = conv(first, getattr(first, "in_channels", 0), WIDTH, 3, 2)
+        return parameters + [p for layer in rest for p in conv(layer, WIDTH, WIDTH, 3)]
+
+    def forward(self, views: Tensor) -> Tensor:
+        if torch.compiler.is_compiling() or not views.is_cpu:
+            return super().forward(views)
+        with suppress(Unfit):
+            (first, *rest), pictures = self.match(), views.flatten(1, 2)
+            # Before the first step the biases are zero, so a masked background reaches each ReLU as
+            # exactly zero. Winograd's rounding would tip it either way, and change the gradient.
+            if not runs_natively(pictures) or (torch.is_grad_enabled() and not rest[2].any()):
+                parts = pictures.split(ROWS * torch.get_num_threads())
+                return torch.cat([self.convolve(part / 255) for part in parts])
+            # Scaling the weight gives the same product, without a pass over the pictures.
+            return conv_stack(pictures, [first / 255, *rest]).permute(0, 2, 3, 1).flatten(1)
+        return super().forward(views)
+
+
 def conv_stack(pictures: Tensor, parameters: Sequence[Tensor]) -> Tensor:
     """Unpadded convolutions of 32 channels with ReLU between; the result is channels-last.
 
     `parameters` are each layer's weight and bias in turn.
     """
-    if (
-        pictures.shape[1] != parameters[0].shape[1]
-        or min(pictures.shape[2:]) < 2 * len(parameters) - 1
-    ):
-        raise ValueError(f"Pictures of shape {tuple(pictures.shape)} do not fit this trunk.")
+    require(pictures.dim() == 4 and pictures.shape[1] == parameters[0].shape[1] and len(pictures))
+    require(min(pictures.shape[2:]) >= 2 * len(parameters) - 1)
     if torch.is_grad_enabled():
         return _Stack.apply(pictures, *parameters)
     return torch.cat([maps[-1] for maps in _activations(pictures, parameters)])

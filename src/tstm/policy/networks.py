@@ -3,12 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from tstm.kernels.dense import Dense
-from tstm.kernels.library import runs_natively
-from tstm.kernels.stack import ROWS, conv_stack
 from tstm.policy.settings import NetworkSettings
 from tstm.policy.small_trunks import CompactTrunk, GlimpseTrunk
-from tstm.policy.trunk import ConvTrunk, Trunk
+from tstm.policy.trunk import ConvTrunk, Mlp, Trunk
 
 
 def initialise(module: nn.Module) -> None:
@@ -32,20 +29,7 @@ class PaperTrunk(ConvTrunk):
         super().__init__(frames * channels, side, [(32, 3, 2)] + 10 * [(32, 3, 1)])
 
     def forward(self, views: Tensor) -> Tensor:
-        pictures = views.flatten(1, 2)
-        parameters: list[Tensor] = [p for conv in self.convs for p in conv.parameters(False)]
-        if torch.compiler.is_compiling() or not pictures.is_cpu:
-            return self.convolve(pictures / 255)
-        if not runs_natively(pictures, parameters[0]) or self._on_the_kink():
-            parts = pictures.split(ROWS * torch.get_num_threads())
-            return torch.cat([self.convolve(part / 255) for part in parts])
-        parameters[0] = parameters[0] / 255  # the same product, without a pass over the pictures
-        return conv_stack(pictures, parameters).permute(0, 2, 3, 1).flatten(1)
-
-    def _on_the_kink(self) -> bool:
-        """Before the first step the biases are zero, so a masked background reaches each ReLU as
-        exactly zero. Winograd's rounding would tip it either way, and change the gradient."""
-        return torch.is_grad_enabled() and not self.get_parameter("convs.1.bias").any()
+        return self.convolve(views.flatten(1, 2) / 255)
 
 
 def build_trunk(settings: NetworkSettings, shape: tuple[int, ...], masked: bool) -> Trunk:
@@ -56,19 +40,19 @@ def build_trunk(settings: NetworkSettings, shape: tuple[int, ...], masked: bool)
     return PaperTrunk(shape)
 
 
-def projection(inputs: int, outputs: int) -> Dense:
-    return Dense(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())
+def projection(inputs: int, outputs: int) -> Mlp:
+    return Mlp(nn.Linear(inputs, outputs), nn.LayerNorm(outputs), nn.Tanh())
 
 
-def mlp(inputs: int, hidden: int, outputs: int, norm: type[nn.Module] | None) -> Dense:
+def mlp(inputs: int, hidden: int, outputs: int, norm: type[nn.Module] | None) -> Mlp:
     """Two hidden layers, each followed by `norm`, if any, and ReLU."""
     layers: list[nn.Module] = []
     for width in (inputs, hidden):
         layers += [nn.Linear(width, hidden), *([norm(hidden)] if norm else []), nn.ReLU(True)]
-    return Dense(*layers, nn.Linear(hidden, outputs))
+    return Mlp(*layers, nn.Linear(hidden, outputs))
 
 
-def head(inputs: int, outputs: int, settings: NetworkSettings) -> Dense:
+def head(inputs: int, outputs: int, settings: NetworkSettings) -> Mlp:
     return mlp(inputs, settings.hidden, outputs, nn.LayerNorm if settings.layer_norm else None)
 
 

@@ -3,10 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tstm.kernels.compact import small_trunk
-from tstm.kernels.dense import Dense
-from tstm.kernels.library import runs_natively
-from tstm.policy.trunk import ConvTrunk, Trunk
+from tstm.policy.trunk import ConvTrunk, Mlp, Trunk
 
 
 def with_differences(steps: Tensor, gain: float) -> Tensor:
@@ -30,14 +27,10 @@ class CompactTrunk(ConvTrunk):
     ) -> None:
         frames, channels, side, _ = shape
         super().__init__(frames * channels, side, list(self.LAYERS))
-        self.motion_gain, self.contrast, self.shape = motion_gain, contrast, tuple(shape)
+        self.motion_gain, self.contrast = motion_gain, contrast
 
     def forward(self, views: Tensor) -> Tensor:
         views = row_contrast(views, self.contrast)
-        parameters: list[Tensor] = [p for conv in self.convs for p in conv.parameters(False)]
-        native = runs_natively(views, parameters[0]) and not views.requires_grad
-        if native and views.shape[1:] == self.shape and len(views):
-            return small_trunk(views, self.motion_gain, self.LAYERS, parameters)
         planes = with_differences(views / 128, self.motion_gain).flatten(1, 2).unbind(1)
         # Channels-last. With so few channels, stacking is several times faster than `contiguous`.
         return self.convolve(torch.stack(planes, 3).permute(0, 3, 1, 2)).relu()
@@ -51,7 +44,7 @@ class GlimpseTrunk(Trunk):
     def __init__(self, shape: tuple[int, ...], hidden: int, motion_gain: float) -> None:
         super().__init__()
         frames, length = shape
-        self.code = Dense(
+        self.code = Mlp(
             nn.Linear(length - 2, hidden),
             nn.LayerNorm(hidden),
             nn.ELU(),

@@ -6,6 +6,10 @@ from torch import Tensor, nn
 from tstm.core.errors import UserError
 
 
+class Mlp(nn.Sequential):
+    """Linear layers, each perhaps followed by a norm and an activation."""
+
+
 class Trunk(nn.Module):
     width: int
 
@@ -23,7 +27,7 @@ class ConvTrunk(Trunk):
             raise UserError(
                 "The picture is too small for the encoder. Raise --env.size or lower --view.shrink."
             )
-        self.map_shape, self.width = (inputs, side, side), inputs * side * side
+        self.width = inputs * side * side
 
     def convolve(self, pictures: Tensor) -> Tensor:
         features = self.convs[0](pictures.contiguous(memory_format=torch.channels_last))

@@ -16,6 +16,7 @@ from tstm.augment.settings import SwapSettings
 from tstm.augment.swap import swap
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Images
+from tstm.kernels.swap import compose
 from tstm.policy.acting import CPU_WINDOWS, Perception
 from tstm.policy.views import Picture
 from tstm.tensors.randomness import Randomness
@@ -83,7 +84,7 @@ class Feed:
     def _augmented(self, windows: Tensor, masks: Tensor | None, random: Randomness) -> Tensor:
         """With another background. A swap cuts along the student's masks, not along labels."""
         if self.second_view == "swap" and masks is not None:
-            return swap(windows, masks > 0.5, self.images, self.swap, random)
+            return swap(windows, masks > 0.5, self.images, self.swap, random, compose)
         return overlay(windows, self.images, random)
 
 

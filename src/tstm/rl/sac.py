@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tstm.kernels.adam import Adam
+from tstm.kernels.dense import frozen
 from tstm.policy.acting import Actor, PixelPolicy
 from tstm.policy.networks import Trunk, build_trunk, head, mlp, prepare, projection
 from tstm.policy.settings import NetworkSettings
@@ -64,10 +65,10 @@ class Critic(nn.Module):
     def encode(self, views: Tensor) -> Tensor:
         return self.projection(self.trunk(views))
 
-    def forward(self, features: Tensor, action: Tensor, frozen: bool = False) -> Tensor:
-        """Both Q values, [B, 2]. `frozen`: the heads' own gradients will not be needed."""
+    def forward(self, features: Tensor, action: Tensor) -> Tensor:
+        """Both Q values, [B, 2]."""
         inputs = torch.cat([features, action], 1)
-        return torch.cat([self.q1(inputs, frozen), self.q2(inputs, frozen)], 1)
+        return torch.cat([self.q1(inputs), self.q2(inputs)], 1)
 
 
 class Target(NamedTuple):
@@ -199,7 +200,8 @@ class SacCore:
                 features = self.critic.projection(trunk)
             policy = self.actor.gaussian(self.actor.projection(trunk))
         action, log_prob = policy.sample(self.random)
-        value = self._pool(self.critic(features, action, frozen=True))
+        with frozen():
+            value = self._pool(self.critic(features, action))
         return self.log_alpha.detach().exp() * log_prob - value, log_prob, policy
 
     def step_actor(self, loss: Tensor, log_prob: Tensor) -> Metrics:

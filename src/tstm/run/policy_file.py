@@ -16,6 +16,7 @@ from tstm.core.trust import Trusted, require
 from tstm.core.types import Clip, Images, Policy, Segmenter
 from tstm.core.upgrade import FORMAT, upgrade
 from tstm.deploy.policy import ExportedPolicy, is_exported
+from tstm.kernels.accelerate import accelerate, fast
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.custom import check_learner
 from tstm.methods.table import find_method
@@ -68,6 +69,7 @@ def build_learner(
     with GlobalGenerators(derive_seed(recipe.seed, "networks")):
         learner = method(recipe.method_settings, setup)
     check_learner(recipe.method, learner)
+    accelerate(learner.parts | {"policy": learner.policy, "perception": setup.perception})
     return learner, setup
 
 
@@ -131,7 +133,7 @@ def _from_snapshot(run: RunFolder, record: dict[str, Any], trust: Trusted) -> Tr
 def _newest_student(run: RunFolder) -> SegmenterNetwork:
     for stage in ("refine_student", "self_student", "student"):
         if run.stage_summary(stage) is not None:
-            return read_segmenter(run.path / stage / WEIGHTS)
+            return fast(read_segmenter(run.path / stage / WEIGHTS))
     raise UserError(
         f"{run.path} has no segmenter: its training has not got that far, or it uses none "
         f"(its method is {run.record()['method']}). Train one with `tstm segmenter`."
@@ -166,7 +168,7 @@ def load_segmenter(run: str | Path) -> Segmenter:
         return exported
     folder.record()  # refuses a folder that is no run
     if folder.policy_file.exists() and (packed := load_checkpoint(folder.policy_file)["segmenter"]):
-        return unpack_segmenter(packed)
+        return fast(unpack_segmenter(packed))
     if folder.stage_summary("rl") is not None and not folder.policy_file.exists():
         raise damaged(folder.policy_file, "the file is missing")
     return _newest_student(folder)

@@ -8,6 +8,7 @@ import torch
 
 from tstm.core.seeds import GlobalGenerators, evaluation_seed
 from tstm.core.types import Actions, Frames
+from tstm.kernels.accelerate import accelerate
 from tstm.policy.acting import PixelPolicy
 from tstm.recipes.tree import Recipe
 from tstm.rl.collect import Collector
@@ -95,10 +96,11 @@ def _train(
 
 
 def _summary(training: Training) -> Summary:
-    done = training.counters
+    done, learner = training.counters, training.learner
     return {
         "agent_steps": done.steps,
         "updates": done.updates,
+        "kernels": accelerate(learner.parts | {"policy": learner.policy}),
         "seconds": round(training.seconds, 1),
     }
 

@@ -8,6 +8,8 @@ from tstm.core.console import log
 from tstm.core.metrics import MetricsLog
 from tstm.core.runs import SNAPSHOT, WEIGHTS
 from tstm.core.types import LOW_IOU, NEARLY_EMPTY, NEARLY_FULL, Clip, mask_iou
+from tstm.kernels.accelerate import accelerate, fast
+from tstm.kernels.swap import compose
 from tstm.labels import transfer
 from tstm.labels.store import load_clips, save_clips
 from tstm.media.images import write_image
@@ -53,7 +55,7 @@ def teach(prefix: str, role: str, job: Job, folder: Path) -> Summary:
         network.load_state_dict(
             own | {n: w for n, w in theirs if n in own and own[n].shape == w.shape}
         )
-    lesson = Lesson(settings, training, validation, job.images, job.device)
+    lesson = Lesson(settings, training, validation, job.images, job.device, compose)
     return _fit(network, model, lesson, folder, seed, guide)
 
 
@@ -73,7 +75,9 @@ def teach_self_student(job: Job, folder: Path) -> Summary:
     settings, clips = recipe.self_label.applied(recipe.segmenter), clips_of(job, "self_labels")
     training, validation = split_clips(clips, settings.validation_share, job.seed("split"))
     shifted = transfer.ShiftedWindows(training, recipe.window, recipe.self_label.shift, seed)
-    lesson = Lesson(settings, shifted, WindowSet(validation, recipe.window), job.images, job.device)
+    lesson = Lesson(
+        settings, shifted, WindowSet(validation, recipe.window), job.images, job.device, compose
+    )
     network = build_segmenter(model, recipe.window, recipe.env.size, seed)
     return _fit(network, model, lesson, folder, seed, None)
 
@@ -112,7 +116,7 @@ def clips_of(job: Job, stage: str) -> list[Clip]:
 
 
 def weights_of(job: Job, stage: str) -> SegmenterNetwork:
-    return read_segmenter(job.run.path / stage / WEIGHTS).to(job.device)
+    return fast(read_segmenter(job.run.path / stage / WEIGHTS)).to(job.device)
 
 
 def _schedule(job: Job, prefix: str) -> SegmenterSettings:
@@ -145,12 +149,12 @@ def _fit(
     seed: int,
     guide: SegmenterNetwork | None,
 ) -> Summary:
-    history = fit(network, model, lesson, folder / SNAPSHOT, seed, guide)
+    history = fit(fast(network), model, lesson, folder / SNAPSHOT, seed, guide)
     save_segmenter(folder / WEIGHTS, network)
     with MetricsLog(folder, "epoch") as metrics:
         for epoch, row in enumerate(history, 1):
             metrics.write({"epoch": epoch} | row)
-    return {"validation": lesson.validate(network)}
+    return {"validation": lesson.validate(network), "kernels": accelerate({"segmenter": network})}
 
 
 def _warn_if_useless(coverage: float, fix: str, iou: float | None = None) -> None:

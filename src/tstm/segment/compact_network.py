@@ -1,14 +1,11 @@
 """A segmenter at a tenth of the paper's student's cost, which trains in minutes on a CPU."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tstm.kernels import compact
-from tstm.kernels.library import runs_natively
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.settings import Architecture
 
@@ -48,12 +45,6 @@ class CompactNetwork(SegmenterNetwork):
         nn.init.constant_(self.head.bias, -3)  # most pixels are background
 
     def encode(self, frames: Tensor) -> list[Tensor]:
-        whole = frames.shape[1:] == (3, self.size, self.size)
-        if whole and not frames.requires_grad and self._runs_natively(frames):
-            first = self.stem[0], self.down1[0], self.down2[0], self.overall, self.context
-            layers = *first, self.merge[0], *(next(block.children()) for block in self.blocks)
-            merged, fine = compact.encode(frames, [self.place, *_weights_and_biases(layers)])
-            return [merged, merged, fine]
         fine = self._fine(frames)
         middle = self.down1(fine)
         # With a fixed camera, where a thing is says much about whether it is the agent.
@@ -70,21 +61,9 @@ class CompactNetwork(SegmenterNetwork):
 
     def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
         merged, fine = skips
-        if fine.shape[2:] == (self.size // 2,) * 2 and self._runs_natively(hidden):
-            return compact.decode(hidden + merged, fine, _weights_and_biases((self.up, self.head)))
         return F.pixel_shuffle(self.head((self.up(hidden + merged) + fine).relu_()), 2)
 
     def _fine(self, frames: Tensor) -> Tensor:
         """The stem, on the frames with each 2x2 square folded into channels."""
-        weight, bias = _weights_and_biases([self.stem[0]])
-        return F.conv2d(frames - 0.5, weight.reshape(-1, 3, 2, 2), bias, 2).relu_()
-
-    def _runs_natively(self, maps: Tensor) -> bool:
-        settings = self.settings
-        fits = self.size % 4 == 0 and not any(width % compact.LANES for width in settings.channels)
-        fits = fits and settings.blocks <= compact.MOST_BLOCKS
-        return fits and runs_natively(maps, self.place) and len(maps) > 0
-
-
-def _weights_and_biases(layers: Iterable[Any]) -> list[Tensor]:
-    return [parameter for layer in layers for parameter in (layer.weight, layer.bias)]
+        conv: Any = self.stem[0]
+        return F.conv2d(frames - 0.5, conv.weight.reshape(-1, 3, 2, 2), conv.bias, 2).relu_()

@@ -3,13 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from tstm.kernels.compact import LANES, lstm_windows
-from tstm.kernels.layers import dense_lstm, infers_natively, separable_lstm
-from tstm.kernels.library import runs_natively
-
-TRAINS_NATIVELY = 32
-"""The widest state whose gradients the kernels find faster than PyTorch."""
-
 
 class ConvLstm(nn.Module):
     """One ConvLSTM layer without peepholes. Its state starts at zero for every window."""
@@ -27,14 +20,6 @@ class ConvLstm(nn.Module):
 
     def forward(self, inputs: list[Tensor]) -> list[Tensor]:
         """One [B, C, H, W] a frame, oldest first, to the hidden state after each."""
-        if infers_natively(inputs[0], next(self.parameters()), inputs[0].shape[1]):
-            if isinstance(self.gates, nn.Conv2d):
-                return dense_lstm(inputs, self.gates)
-            return separable_lstm(inputs, *self.gates)
-        _, width, height, side = inputs[0].shape
-        fits = isinstance(self.gates, nn.Sequential) and height == side and width % LANES == 0
-        if fits and width <= TRAINS_NATIVELY and runs_natively(inputs[0], *self.parameters()):
-            return lstm_windows(inputs, list(self.parameters()))
         hidden = cell = torch.zeros_like(inputs[0])
         outputs = []
         for features in inputs:

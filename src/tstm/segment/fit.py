@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from tstm.augment.basic import overlay
-from tstm.augment.swap import swap
+from tstm.augment.swap import compose, swap
 from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
@@ -43,6 +43,8 @@ class Lesson:
     validation: WindowSet
     images: Images
     device: torch.device
+    compose: Callable[..., Tensor] = compose
+    """What pastes the agent in a swap."""
 
     @property
     def pass_size(self) -> int:
@@ -57,7 +59,7 @@ class Lesson:
     ) -> LabelledWindows:
         settings, frames = self.settings, batch.frames
         if settings.augment == "swap":
-            frames = swap(frames, batch.labels, self.images, settings.swap, random)
+            frames = swap(frames, batch.labels, self.images, settings.swap, random, self.compose)
         elif settings.augment == "overlay" and overlaid:
             frames = overlay(frames, self.images, random, settings.overlay == "flicker")
         return batch._replace(frames=frames)

@@ -3,7 +3,6 @@
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from tstm.kernels.layers import Finish, infers_natively, layer, rgb_layer
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.settings import Architecture
 
@@ -21,22 +20,12 @@ class PaperNetwork(SegmenterNetwork):
         self.up2 = nn.Conv2d(middle, fine, 3, padding=1)
         self.head = nn.Conv2d(fine, 1, 1)
 
-    def features(self, windows: Tensor) -> list[Tensor]:
-        native = infers_natively(windows, self.head.weight, *self.settings.channels)
-        if not (native and windows.shape[-1] == self.size):
-            return super().features(windows)
-        features = rgb_layer(self.down1, windows.transpose(0, 1).flatten(0, 1))
-        return [layer(self.down3, layer(self.down2, features, Finish.POOL), Finish.RELU)]
-
     def encode(self, frames: Tensor) -> list[Tensor]:
         features = F.max_pool2d(self.down1(frames), 2).relu()  # pooling commutes with ReLU
         features = F.max_pool2d(self.down2(features), 2).relu()
         return [self.down3(features).relu_()]
 
     def decode(self, hidden: Tensor, *skips: Tensor) -> Tensor:
-        if infers_natively(hidden, self.head.weight, *self.settings.channels):
-            features = layer(self.up1, hidden, Finish.RELU, doubled=True)
-            return layer(self.up2, features, Finish.HEAD, doubled=True, head=self.head)
         features = double_and_convolve(self.up1, hidden).relu_()
         return self.head(double_and_convolve(self.up2, features).relu_())
 
