@@ -3,6 +3,7 @@
 import copy
 from contextlib import ExitStack
 from functools import cache
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def twins(recipe, fresh=False):
     """`fresh` gives the trunk the paper's initialisation; otherwise it is dense, as if trained."""
     subject, rows = prepared(recipe)
     learner, setup = subject.learner()
-    object.__setattr__(setup, "images", Noise())
+    object.__setattr__(setup.feed, "images", Noise())
     with torch.no_grad(), seeded_weights(0):
         for conv in learner.sac.critic.trunk.convs:
             conv.weight *= 6**0.5
@@ -169,7 +170,8 @@ def test_updates_give_the_baselines_losses_gradients_and_weights(
 
     for _ in range(3):
         losses = learner.update(replay)
-        numbers = np.searchsorted(starts, replay.sample(BATCH, random).rows)
+        with patch.object(replay, "transitions", lambda rows, *_: rows):
+            numbers = np.searchsorted(starts, replay.sample(BATCH, random))
         for name, loss in baseline.update(stored.take(numbers), Noise(), random).items():
             assert losses[name].item() == pytest.approx(loss.item(), rel=2e-4, abs=1e-5), name
 
