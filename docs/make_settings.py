@@ -43,7 +43,8 @@ def page() -> str:
     sections = {"The few that matter first": first + [n for n in cells[0] if "." not in n]}
     for name in known:
         if "." in name and name not in first:
-            sections.setdefault(f"`{name.partition('.')[0]}`", []).append(name)
+            branch = name.partition(".")[0]
+            sections.setdefault("Methods" if branch in METHODS else f"`{branch}`", []).append(name)
     lines, originals = [HEAD], {}
     for title, names in sections.items():
         lines += [

@@ -1,4 +1,4 @@
-"""The code of the three guides runs as written, with a tiny recipe in place of the default."""
+"""The guides' code runs as written, with a tiny recipe in place of the default."""
 
 import functools
 import re
@@ -16,10 +16,12 @@ from tstm.recipes.resolve import ALIASES, all_settings
 
 DOCS = Path(__file__).parents[2] / "docs"
 GUIDES = ("own-environment.md", "segmenter.md", "export.md")
+OTHERS = ("tutorial.md", "troubleshooting.md", "labels.md", "runs.md", "data.md", "benchmarks.md")
 TINY = """
 base = "smoke"
 steps = 30
 env.size = 32
+tasks.reach.env.size = 84
 segmenter.teacher = { epochs = 1, epoch_batches = 2 }
 segmenter.student = { epochs = 1, epoch_batches = 1 }
 refine.at = "none"
@@ -53,10 +55,12 @@ def run_command(line):
     assert program == "tstm" and main(words) == 0, line
 
 
-def test_the_guides_run_in_order(desk):
+def follow(desk, *guides, edit=str):
+    """Run each block in turn. Returns the names that the Python blocks defined."""
     names = {}
-    for guide in GUIDES:
-        for kind, code in re.findall(r"```(\w+)\n(.*?)```", (DOCS / guide).read_text(), re.S):
+    for guide in guides:
+        text = edit((DOCS / guide).read_text(encoding="utf-8"))
+        for kind, code in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
             if kind == "sh":
                 for line in code.splitlines():
                     run_command(line)
@@ -65,17 +69,30 @@ def test_the_guides_run_in_order(desk):
             else:
                 exec(compile(code, guide, "exec"), scope := {"__name__": "__main__"})
                 names |= scope
+    return names
+
+
+def test_the_tutorial_runs(desk):
+    follow(desk, "tutorial.md", edit=lambda text: text.replace("--steps 16000", "--steps 40"))
+    made = ["reach.png", "reach.onnx", "report/index.html", "runs/first/curve.png"]
+    made += ["runs/first/preview.gif", "runs/first/earlier/1/policy.safetensors"]
+    assert [name for name in made if not (desk / name).exists()] == []
+
+
+def test_the_guides_run_in_order(desk):
+    names = follow(desk, *GUIDES)
     made = ["preview.png", "cutout.mp4", "masks/000003.png", "runs/puck3/evaluation.json"]
     made += [f"runs/seg{kind}/mask_check/masks.png" for kind in ("", "_footage", "_arrays")]
     assert [name for name in made if not (desk / name).exists()] == []
     assert names["action"].shape == (1, 2) and abs(names["action"]).max() <= 5
 
 
-@pytest.mark.parametrize("page", [*GUIDES, "data.md", "benchmarks.md"])
+@pytest.mark.parametrize("page", [*GUIDES, *OTHERS])
 def test_every_flag_that_a_page_names_exists(page, capsys):
     for command in ("train", "eval", "export", "data get"):
         main([*command.split(), "--help"])
     pattern = r"(?<![\w-])--([a-z][\w.-]*\w)"
     known = set(re.findall(pattern, capsys.readouterr().out))
     known |= {name.replace("_", "-") for name in (*all_settings(), *ALIASES)}
+    known.add("logdir")  # TensorBoard's
     assert set(re.findall(pattern, (DOCS / page).read_text())) <= known
