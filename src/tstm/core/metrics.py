@@ -2,7 +2,7 @@
 
 import json
 import os
-import threading
+import time
 from pathlib import Path
 from typing import Any, Self
 
@@ -28,17 +28,14 @@ class MetricsLog:
     """Appends rows. Opening keeps only the first `keep`, so a resumed run doubles none."""
 
     def __init__(self, folder: Path, axis: str, keep: int = 0) -> None:
-        from tensorboard.summary import Writer
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
         kept = read_metrics(folder)[:keep]
         write_bytes(folder / LINES, "".join(json.dumps(row) + "\n" for row in kept).encode())
         self.axis, self.rows = axis, len(kept)
         self._lines = (folder / LINES).open("a")
-        for stale in folder.glob("*.tfevents.*"):
-            stale.unlink()
-        self._report, threading.excepthook = threading.excepthook, self._hush
-        self._events = Writer(str(folder))
-        (self._file,) = folder.glob("*.tfevents.*")
+        self._events = RecordWriter((folder / EVENTS).open("wb"))
+        self._write_event(file_version="brain.Event:2")
         for row in kept:
             self._plot(row)
 
@@ -59,17 +56,14 @@ class MetricsLog:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._events.close()
-        threading.excepthook = self._report
         self._lines.close()
-        self._file.rename(self._file.with_name(EVENTS))  # TensorBoard's name holds the host's
+        self._events.close()
 
     def _plot(self, row: dict[str, float]) -> None:
-        for name in row:
-            if name != self.axis:
-                self._events.add_scalar(name, row[name], int(row[self.axis]))
+        values = [{"tag": name, "simple_value": row[name]} for name in row if name != self.axis]
+        self._write_event(step=int(row[self.axis]), summary={"value": values})
 
-    def _hush(self, failure: threading.ExceptHookArgs) -> None:
-        """On a full disk, TensorBoard's thread would also print the error that `write` raises."""
-        if not type(failure.thread).__module__.startswith("tensorboard."):
-            self._report(failure)
+    def _write_event(self, **fields: Any) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        self._events.write(Event(wall_time=time.time(), **fields).SerializeToString())
