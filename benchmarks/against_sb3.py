@@ -19,6 +19,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 
 from tstm.augment.settings import SwapSettings
+from tstm.kernels.accelerate import accelerate
 from tstm.media.leaves import DeadLeaves
 from tstm.methods.ppo import Ppo
 from tstm.methods.sac import Sac
@@ -97,6 +98,7 @@ def ours(algorithm: str, seed: int) -> Act:
         learner = (
             Sac(SAC, setup, StateTrunk()) if algorithm == "sac" else Ppo(PPO, setup, StateTrunk())
         )
+    accelerate(learner.parts)
     actor, warm_up = learner.policy.actor, WARM_UP if algorithm == "sac" else 0
     replay = Replay(feed, 1, 2 * steps, setup.device)
 

@@ -58,6 +58,8 @@ def runs() -> Iterator[tuple[str, str, dict[str, Any]]]:
 def checksums(run: tstm.Run) -> dict[str, str]:
     found: dict[str, Any] = {}
     for path in sorted(run.path.rglob("*.safetensors")):
+        if path.relative_to(run.path).parts[0] == "rl":  # kept for going on, in any layout
+            continue
         tensors = safetensors.numpy.load_file(path)
         found[str(path.relative_to(run.path))] = sorted(t.tobytes() for t in tensors.values())
     for path in sorted(run.path.rglob("metrics.jsonl")):

@@ -22,7 +22,7 @@ gym.register("BareSquare-v0", Square, max_episode_steps=5, kwargs={"masks": Fals
 def refused(capsys, tmp_path, monkeypatch):
     """Runs a command that must be refused, and returns its message."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tstm.run.train.learn", lambda *_: pytest.fail("Training began."))
+    monkeypatch.setattr("tstm.run.stage.Plan.carry_out", lambda *_: pytest.fail("Training began."))
 
     def run(words):
         before = tiny.contents(tmp_path), set(tmp_path.rglob("*"))

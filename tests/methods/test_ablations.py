@@ -86,7 +86,7 @@ def test_no_distillation(recipe, tmp_path):
 @pytest.mark.parametrize("kind", ["overlay", "swap"])
 def test_overlay_or_swap(recipe, kind, tmp_path, monkeypatch):
     drawn = []
-    for module in ("tstm.segment.fit", "tstm.rl.pairs"):
+    for module in ("tstm.segment.fit", "tstm.rl.feeds"):
         monkeypatch.setattr(
             f"{module}.swap", lambda *call, by=module: drawn.append(by) or swap(*call)
         )

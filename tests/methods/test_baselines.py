@@ -223,7 +223,7 @@ def test_madi_masks_the_unshifted_next_frames_and_what_it_acts_on():
     views = random_views(2, 3, 3, 44, 44)
     assert torch.equal(learner.policy.actor(views), learner.sac.actor(masker(views)))
     learner.update(replay)
-    assert torch.equal(targets[0][1], masker(targets[0][0].next_frames))
+    assert torch.equal(targets[0][1], masker(targets[0][0].next_views))
 
 
 def test_madi_gt_uses_each_labelled_frame_once_and_only_for_the_masker():

@@ -61,7 +61,7 @@ def test_only_the_simulator_route_depends_on_true_masks(
 
     def misleading(env, look=toy.Toy.look):
         frame, info = look(env)
-        return frame, {"mask": np.roll(info["mask"], 11, 1)}
+        return frame, {"mask": np.roll(info["mask"], 2, 1)}
 
     honest = stored("honest")
     monkeypatch.setattr(toy.Toy, "look", misleading)

@@ -80,9 +80,9 @@ def test_every_step_of_a_rollout_is_taken_by_the_policy_that_learns_from_it(tmp_
     collect, rollout = Collector.collect, PpoCore.rollout
 
     def collecting(self, steps, random_steps):
-        rows, result = collect(self, steps, random_steps)
-        events.extend("r" if random_steps else "s" for age in rows["age"] if age)
-        return rows, result
+        made = collect(self, steps, random_steps)
+        events.extend("r" if random_steps else "s" for age in made.rows["age"] if age)
+        return made
 
     monkeypatch.setattr(Collector, "collect", collecting)
     monkeypatch.setattr(PpoCore, "rollout", lambda *call: events.append("U") or rollout(*call))

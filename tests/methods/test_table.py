@@ -34,10 +34,10 @@ def test_training_resume_and_evaluation(method, tmp_path, monkeypatch):
 
     whole, add = train("whole", evaluate=False), Replay.add
 
-    def interrupted(replay, rows):
+    def interrupted(replay, *rows):
         if replay.count >= 33:  # three episodes
             raise KeyboardInterrupt
-        add(replay, rows)
+        add(replay, *rows)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Replay, "add", interrupted)
@@ -114,7 +114,7 @@ def test_the_example_is_short_and_takes_its_settings_from_flags(capsys):
     )
     assert "--custom.strength 0" in capsys.readouterr().out
     learner, setup, replay = rig(EXAMPLE, {"custom.strength": "0"})
-    views = replay.sample(2, setup.random).frames
+    views = replay.sample(2, setup.random).views
     assert torch.equal(learner.mix(views), views)
 
 
@@ -124,7 +124,7 @@ def test_the_example_is_short_and_takes_its_settings_from_flags(capsys):
         ([EXAMPLE, "--custom.strenght", "1"], "Did you mean 'custom.strength'"),
         ([EXAMPLE, "--custom.strength", "high"], "strength cannot be 'high'"),
         (["examples.own_method:Missing"], "Cannot load the method"),
-        (["examples/own_method.py:ColourMix"], "Give module:Class"),
+        (["examples/own_method.py:ColourMix"], "no module name"),
         (["pathlib:Path"], "lacks Settings, needs, update"),
         (["ppo", "--sac.lr", "0.5"], "Use --ppo.lr"),
         (["tstm_ppo", "--sac.tau", "0.5"], "not of tstm_ppo"),

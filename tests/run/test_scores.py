@@ -197,7 +197,8 @@ def test_test_clips_are_no_backgrounds_under_any_name(tmp_path, monkeypatch, way
     data = None if way == "published" else tmp_path / "data"
     if way == "published":
         known = {"video_hard/video2.mp4": file_digest(clip)}
-        monkeypatch.setattr(scene_data, "published_digests", lambda: known)
+        for module in ("scene_data", "backgrounds"):
+            monkeypatch.setattr(f"tstm.envs.{module}.published_digests", lambda: known)
     with pytest.raises(tstm.UserError, match=r"holiday.mov, which is .*video2.mp4"):
         train(tmp_path / "run", settings={"backgrounds": tmp_path / "mine"}, data=data)
 
@@ -243,7 +244,7 @@ def test_going_on_under_other_versions_is_recorded(tmp_path, monkeypatch):
     runs_ = [train(tmp_path / str(seed), seed=seed) for seed in (0, 1)]
     shutil.rmtree(tmp_path / "1/rl")
     later = runs.versions() | {"torch": "99"}
-    monkeypatch.setattr("tstm.run.job.versions", lambda: later)
+    monkeypatch.setattr("tstm.run.record.versions", lambda: later)
     for seed, run in enumerate(runs_):
         train(run, seed=seed)
         assert runs.RunFolder(run.path).record().get("resumed_with", []) == [later] * seed
