@@ -18,7 +18,7 @@ from tstm.core.seeds import evaluation_seed
 from tstm.core.types import Frames
 from tstm.envs.tasks import find_task
 from tstm.media.images import read_image
-from tstm.media.video import write_video
+from tstm.media.video_writer import write_video
 from tstm.run.gif import STEPS, write_preview
 from tstm.run.policy_file import load_trained
 

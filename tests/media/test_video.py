@@ -8,7 +8,8 @@ from PIL import Image
 from tstm.core.errors import UserError
 from tstm.core.types import mask_iou
 from tstm.media import limits
-from tstm.media.video import WRITABLE_SUFFIXES, read_video, sample_video, write_gif, write_video
+from tstm.media.video_reader import read_video, sample_video
+from tstm.media.video_writer import WRITABLE_SUFFIXES, write_gif, write_video
 
 
 @pytest.mark.parametrize(

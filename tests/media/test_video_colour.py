@@ -4,7 +4,7 @@ import av
 import numpy as np
 import pytest
 
-from tstm.media.video import read_video, sample_video
+from tstm.media.video_reader import read_video, sample_video
 
 COLOURS = np.array(
     [[0, 0, 0], [40, 40, 40], [128, 128, 128], [200, 30, 30], [40, 180, 60], [30, 50, 210]]

@@ -11,8 +11,11 @@ import toy
 
 import tstm
 from tstm.core.metrics import read_metrics
+from tstm.core.runs import RunFolder
 from tstm.recipes import resolve
+from tstm.report.scores import score_table
 from tstm.rl.replay import Replay
+from tstm.tensors.checkpoint import load_checkpoint
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
@@ -68,6 +71,69 @@ def test_more_steps_go_on_and_lose_nothing(finished, run, tmp_path, monkeypatch)
     assert "went_on_from=24" in summary and "n=2" not in summary
 
 
+def test_a_short_trial_does_not_settle_the_segmenter(finished, run):
+    train(run, {"steps": 100})
+    refined_at = [RunFolder(path).stage_summary("rl/start") for path in (finished.path, run)]
+    assert [summary["agent_steps"] for summary in refined_at] == [12, 52]
+    name = "refine_labels/clips.safetensors"
+    first, kept, new = (path / name for path in (finished.path, run / "earlier/1", run))
+    assert first.read_bytes() == kept.read_bytes() != new.read_bytes()
+
+
+def test_too_many_steps_can_be_taken_back(finished, run, monkeypatch):
+    stop_at(monkeypatch, 40)
+    with pytest.raises(KeyboardInterrupt):
+        train(run, {"steps": 5000})
+    assert not (run / "preview.gif").exists()
+    earlier = tstm.evaluate(run / "earlier/1", task=toy.SIGNED_TASK, threads=1)
+    assert earlier["scenes"]["train"]["returns"] == finished.scores["scenes"]["train"]["returns"]
+    with pytest.raises(tstm.UserError, match="steps is 5000 there and 24 here"):
+        train(run, {"steps": 24})
+    train(run, {"steps": 48})
+    assert read_metrics(run / "rl")[-1]["agent_step"] == 48
+
+
+@pytest.mark.parametrize("lost", ["rl/replay", "rl/snapshot.safetensors"])
+def test_a_run_that_cannot_go_on_stays_whole(run, lost):
+    shutil.move(run / lost, run.parent / "lost")
+    before = tiny.contents(run)
+    with pytest.raises(tstm.UserError, match=f"cannot take more steps, since it has no {lost}"):
+        train(run, {"steps": 42})
+    assert tiny.contents(run) == before
+
+
+def test_an_unfinished_run_takes_more_steps_but_no_fewer(tmp_path, monkeypatch):
+    stop_at(monkeypatch, 10)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path)
+    with pytest.raises(tstm.UserError, match="steps is 24 there and 20 here"):
+        train(tmp_path, {"steps": 20})
+    train(tmp_path, {"steps": 32}, evaluate=False)
+    assert read_metrics(tmp_path / "rl")[-1]["agent_step"] == 32
+    assert RunFolder(tmp_path).record()["earlier_steps"] == [8]
+
+
+def test_a_trimmed_replay_does_not_grow_when_its_run_goes_on(tmp_path, monkeypatch):
+    monkeypatch.setattr("tstm.rl.loop.KEPT_REPLAY", 1)
+    sizes = []
+    for steps in (100, 120):
+        train(tmp_path, {"steps": steps, "replay.capacity": 100}, evaluate=False)
+        sizes.append(load_checkpoint(tmp_path / "rl/snapshot.safetensors")["replay"]["size"])
+    assert sizes[0] <= sizes[1] < 1.2 * sizes[0]
+
+
+def test_repeated_rl_does_not_inherit_the_scores_of_another_policy(run):
+    (run / "evaluation.json").unlink()
+    shutil.rmtree(run / "rl")
+    train(run, evaluate=False)
+    assert not (run / "scores").exists() and len(list(run.glob("earlier/1/scores/*"))) == 1
+
+
+def test_a_report_shows_the_old_score_until_more_episodes_are_played(finished, run, tmp_path):
+    train(run, {"evaluation.episodes": 3}, evaluate=False)
+    assert "train, 1 episodes" in tstm.write_report([run], tmp_path / "report").summary
+
+
 def test_more_episodes_are_scored_with_the_same_policy(finished, run, tmp_path):
     returns = train(run, {"evaluation.episodes": 3}).scores["scenes"]["train"]["returns"]
     assert len(returns) == 3
@@ -94,6 +160,7 @@ def test_an_unfinished_run_is_scored_from_its_snapshot(tmp_path, name):
     before = tiny.contents(run)
     result = tstm.evaluate(run, task=toy.SIGNED_TASK, threads=1)
     assert result["unfinished_at"] == read_metrics(run / "rl")[-1]["agent_step"]
+    assert f"at agent step {result['unfinished_at']}." in score_table(result, RunFolder(run))
     assert tiny.contents(run) == before
 
 

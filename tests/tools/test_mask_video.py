@@ -10,7 +10,7 @@ from tstm.core.errors import UserError
 from tstm.core.types import mask_iou
 from tstm.media.images import find_images
 from tstm.media.masks import read_mask
-from tstm.media.video import probe_video, read_video
+from tstm.media.video_reader import probe_video, read_video
 from tstm.tools.mask_video import mask_video
 
 STALLS = """

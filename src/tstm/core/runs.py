@@ -27,6 +27,7 @@ class RunFolder:
         self.policy_file = path / "policy.safetensors"
         self.evaluation_file = path / "evaluation.json"
         self.scores_folder = path / "scores"
+        self.preview_file = path / "preview.gif"
 
     def record(self) -> dict[str, Any]:
         if not self.record_file.is_file():

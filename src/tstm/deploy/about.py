@@ -38,6 +38,8 @@ class About(BaseModel):
     evaluation_episodes: int
     background_videos: list[str] = []
     """Digests of the videos that it was trained on, in which it must not be scored."""
+    unfinished_at: int | None = None
+    """The agent step of the snapshot that it was made from, if its run had not finished."""
 
     def entries(self) -> dict[str, str]:
         fields = self.model_dump()

@@ -79,7 +79,7 @@ def _loop(path: Path, size: int) -> Iterator[Frames]:
 
 
 def _decode(path: Path, size: int, start: int, decoded: _Decoded) -> Iterator[Frames]:
-    from tstm.media.video import read_video
+    from tstm.media.video_reader import read_video
 
     used = sum(len(clip.frames) * 3 * side**2 for (_, _, side), clip in _cache.items())
     room = (_CACHE_BYTES - used) // (3 * size**2)

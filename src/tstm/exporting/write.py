@@ -106,6 +106,7 @@ def _about(trained: Trained) -> About:
         env=recipe.env.model_dump(mode="json"),
         training_seed=recipe.seed,
         evaluation_episodes=recipe.evaluation.episodes,
+        unfinished_at=trained.unfinished_at,
     )
 
 

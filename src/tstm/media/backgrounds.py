@@ -15,7 +15,7 @@ from tstm.core.errors import UserError
 from tstm.core.types import Frames
 from tstm.media.folders import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_names, nothing_found
 from tstm.media.images import read_image
-from tstm.media.video import sample_video
+from tstm.media.video_reader import sample_video
 
 _AREA = (0.08, 1.0)
 _ASPECT = (3 / 4, 4 / 3)

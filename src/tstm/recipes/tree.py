@@ -1,5 +1,6 @@
 """The tree of all settings. Its defaults are the paper's."""
 
+import math
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, ValidationInfo, create_model, field_validator, model_validator
@@ -108,6 +109,10 @@ class SharedSettings(Settings):
     @property
     def refines(self) -> bool:
         return bool(self.needs.segmenter and self.refine.at and self.labels.chosen.of_the_task)
+
+    @property
+    def refine_step(self) -> int:
+        return math.ceil((self.refine.at or 0) * self.steps)
 
     @property
     def large_segmenter(self) -> bool:

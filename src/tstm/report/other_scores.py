@@ -19,14 +19,18 @@ class Other(NamedTuple):
 
 
 def other_scores(folder: RunFolder, record: dict[str, Any]) -> Iterator[Other]:
-    """Diagnostics, other seeds, and more or fewer episodes of its own scenes are left out."""
+    """Diagnostics and other seeds are left out, and other episodes of a scene with a score."""
     settings, own = record["settings"], folder.evaluation().get("scenes", {})
     environment = record.get("source", {}).get("environment")
     for result in folder.all_scores():
         ((scene, score),) = result["scenes"].items()
         if result["true_masks"] or result["seed"] != evaluation_seed(settings["seed"]):
             continue
-        if (given := score.get("conditions")) is None:  # the first release's, and since replaced
+        other_episodes = result["episodes"] != settings["evaluation"]["episodes"]
+        stands_in = other_episodes and scene not in own
+        if (given := score.get("conditions")) is None:  # the first release's
+            if stands_in:
+                yield Other(f"{scene}, {result['episodes']} episodes", "unknown", score)
             continue
         theirs, files = given["source"].get("environment"), given["data"]
         if given["task"] != record["task"]:
@@ -35,9 +39,11 @@ def other_scores(folder: RunFolder, record: dict[str, Any]) -> Iterator[Other]:
             name = f"{scene}, other code"
         elif scene in own and compare_data(scene, files, own[scene]) not in ("the same", "less"):
             name = f"{scene}, other data"
+        elif stands_in:
+            name = scene
         else:
             continue
-        if result["episodes"] != settings["evaluation"]["episodes"]:
+        if other_episodes:
             name += f", {result['episodes']} episodes"
         digest = hashlib.sha256(json.dumps([theirs, files]).encode()).hexdigest()[:6]
         yield Other(name, digest, score)

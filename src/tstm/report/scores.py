@@ -50,6 +50,8 @@ def score_table(result: dict[str, Any], run: RunFolder) -> str:
         notes.append(f"Published: {about} ({' / '.join(sources)}).")
     if result.get("changed_episodes"):
         notes.append("The run changes the episode length or action repeat: not a benchmark score.")
+    if step := result.get("unfinished_at"):
+        notes.append(f"The run had not finished: this is its policy at agent step {step}.")
     if controller:
         about = "a controller that reads the true state, on the same episodes"
         notes.append(f"{controller.capitalize()}: {about}.")

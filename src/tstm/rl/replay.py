@@ -85,7 +85,8 @@ class Replay:
         self._episode = episode
         count = self.count + len(rows["age"])
         if self.count <= self.size < count:
-            steps = sum(np.count_nonzero(part["age"]) for part in (self.fields, rows))
+            held = sum(np.count_nonzero(part["age"]) for part in (self.fields, rows))
+            steps = held * (count / (count - self._first))  # with the rows that were forgotten
             if steps <= self._steps:
                 self._resize(math.ceil(1.02 * count * self._steps / steps))
         self._put(self.count, rows)
@@ -224,6 +225,11 @@ def _allocate(shape: tuple[int, ...], dtype: np.dtype, disk: Path | None) -> np.
         if hasattr(os, "posix_fallocate"):  # a full disk is then an error now, not a crash later
             os.posix_fallocate(file.fileno(), 0, math.prod(shape) * dtype.itemsize)
         return np.asarray(np.memmap(file, dtype, "r+", shape=shape))
+
+
+def stored_files(folder: Path, state: dict[str, Any]) -> list[Path]:
+    """Those that `Replay.load` will need."""
+    return [_file(folder, start, stop) for start, stop in state["files"]]
 
 
 def _file(folder: Path, start: int, stop: int) -> Path:

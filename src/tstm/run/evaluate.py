@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +92,7 @@ def evaluate(
     same_code = own.source in (None, source)
     if not same_code and task is None:
         log.warning("The code behind this score differs from that which %s had.", folder.path)
-    is_own = protocol.with_source(own.source) == own and same_code
+    is_own = replace(protocol, source=own.source) == own and same_code
     is_own = is_own and (own.source is not None or task is None)
     lasts = not exported and subject.unfinished_at is None
     book = ScoreBook(folder) if lasts and os.access(folder.path, os.W_OK) else None
@@ -112,7 +112,7 @@ def evaluate_missing(job: TaskJob, data: Path) -> dict[str, Any]:
     """The run's scores with this data. Only the scenes that have none are played."""
     folder, task, workers, device = job.run, job.task, job.threads, job.device
     subject, book = _from_run(folder, job.recipe.method), ScoreBook(folder)
-    protocol = subject.protocol.with_source(job.source)
+    protocol = replace(subject.protocol, source=job.source)
     scenes = _runnable(task, None, data, subject.env)
     stored = {scene: book.find(scene, protocol.conditions(scene, data)) for scene in scenes}
     missing = [scene for scene in scenes if stored[scene] is None]
@@ -157,8 +157,8 @@ def _from_file(path: Path) -> _Subject:
         raise damaged(path, "its environment settings are not valid", fix) from error
     seed, bounds = evaluation_seed(about.training_seed), (about.action_low, about.action_high)
     protocol = Protocol(about.task, None, about.evaluation_episodes, seed)
-    seen = about.background_videos
-    return _Subject(path, about.method, protocol, env, bounds, policy, segmenter, seen)
+    seen, step = about.background_videos, about.unfinished_at
+    return _Subject(path, about.method, protocol, env, bounds, policy, segmenter, seen, False, step)
 
 
 def _own_task(name: str, path: Path, trust: trusting.Trusted) -> Task:

@@ -8,7 +8,7 @@ import numpy as np
 from tstm.core.types import Frames
 from tstm.envs.base import PixelEnv
 from tstm.envs.driver import Driver
-from tstm.media.video import write_gif
+from tstm.media.video_writer import write_gif
 from tstm.policy.acting import PixelPolicy
 from tstm.report.pictures import captioned
 

@@ -1,12 +1,12 @@
 """What makes two runs the same run, and two scores the same score."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tstm.core.errors import UserError
-from tstm.core.runs import SNAPSHOT, RunFolder
+from tstm.core.runs import RunFolder
 from tstm.core.seeds import evaluation_seed
 from tstm.core.source import source_digest
 from tstm.core.trees import differences, flatten, nest
@@ -17,6 +17,7 @@ from tstm.envs.tasks import Task
 from tstm.methods.table import find_method
 from tstm.recipes.resolve import asked_for, recipe_name, validate
 from tstm.recipes.tree import Recipe
+from tstm.run.going_on import can_end_at
 
 Source = dict[str, str]
 """Digests of the user's code, under `environment` and `method`. What is built in has none."""
@@ -32,9 +33,6 @@ class Protocol:
     episodes: int
     seed: int
     true_masks: bool = False
-
-    def with_source(self, source: Source | None) -> "Protocol":
-        return replace(self, source=source)
 
     def conditions(self, scene: str, data: Path | None) -> dict[str, Any]:
         """All that a score belongs to, beside its policy and its scene."""
@@ -96,18 +94,16 @@ def additions(
         raise other_run(run, differences(names, {"task": task, "method": recipe.method}))
     stored = flatten(names | validate(record["settings"]).stored())
     wanted = flatten({"task": task} | recipe.stored())
-    growing = ["evaluation.episodes"] + ["steps"] * (run.stage_summary("rl") is not None)
-    more = [name for name in growing if name in given and wanted[name] > stored[name]]
+    more = [name for name in ("steps", "evaluation.episodes") if name in given]
+    more = [name for name in more if wanted[name] != stored[name]]
     free = ["replay.on_disk", *more]
     if record.get("backgrounds", {}).get("fingerprint", 0) == images.describe().get("fingerprint"):
         free.append("backgrounds")
     if changes := differences(stored, wanted | {name: stored[name] for name in free}):
         raise other_run(run, changes)
-    if "steps" in more and not (run.path / "rl" / SNAPSHOT).exists():
-        raise UserError(
-            f"{run.path} cannot take more steps, since it has no rl/{SNAPSHOT}. The first release "
-            "kept none. Train a longer run with another --out."
-        )
+    fewer = wanted["evaluation.episodes"] < stored["evaluation.episodes"]
+    if fewer or ("steps" in more and not can_end_at(run, recipe.steps)):
+        raise other_run(run, differences(stored, stored | {name: wanted[name] for name in more}))
     return more
 
 

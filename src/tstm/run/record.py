@@ -7,9 +7,9 @@ from tstm.core.console import log
 from tstm.core.runs import versions
 from tstm.core.trees import differences
 from tstm.envs.backgrounds import background_videos
+from tstm.run.going_on import extend
 from tstm.run.identity import additions, other_run, refuse_other_code
 from tstm.run.job import Job
-from tstm.run.scores import ScoreBook
 
 
 def check_record(job: Job, about: dict[str, Any], accept_edits: bool = False) -> list[str]:
@@ -31,7 +31,7 @@ def claim(job: Job, about: dict[str, Any], accept_edits: bool = False) -> None:
     run, recipe = job.run, job.recipe
     if run.record_file.exists():
         if more := check_record(job, about, accept_edits):
-            _extend(job, more, about)
+            extend(run, recipe, more, {name: about[name] for name in ("overrides", "asked")})
         if run.stage_summary("rl" if about["kind"] == "policy" else "mask_check") is None:
             _note_changes(job)
     else:
@@ -44,20 +44,6 @@ def claim(job: Job, about: dict[str, Any], accept_edits: bool = False) -> None:
 def remember(job: Job) -> None:
     """That this user has named the run's modules. It lasts until the record changes."""
     trust.remember(job.run.record_file, [job.name, job.recipe.method])
-
-
-def _extend(job: Job, more: list[str], about: dict[str, Any]) -> None:
-    """The record comes last, so that no kill leaves a result under the wrong settings."""
-    run, book, record = job.run, ScoreBook(job.run), job.run.record()
-    settings, entries = record["settings"], {name: about[name] for name in ("overrides", "asked")}
-    if "steps" in more:
-        entries["earlier_steps"] = [*record.get("earlier_steps", []), settings["steps"]]
-        (run.path / "rl" / "done.json").unlink()
-        book.retire()
-    book.drop_own()
-    settings["steps"] = job.recipe.steps
-    settings["evaluation"]["episodes"] = job.recipe.evaluation.episodes
-    run.amend(entries | {"settings": settings})
 
 
 def _note_changes(job: Job) -> None:

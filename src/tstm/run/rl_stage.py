@@ -35,9 +35,8 @@ def replay_rows(job: TaskJob) -> int:
 
 
 def learn_until_refining(job: TaskJob, folder: Path) -> Summary:
-    recipe = job.recipe
-    until = math.ceil((recipe.refine.at or 0) * recipe.steps)
-    return _summary(_train(job, *_learner(job, recipe.first_student), folder.parent, until))
+    learner = _learner(job, job.recipe.first_student)
+    return _summary(_train(job, *learner, folder.parent, job.recipe.refine_step))
 
 
 def label_its_frames(job: TaskJob, folder: Path) -> Summary:
@@ -63,8 +62,7 @@ def learn(job: TaskJob, folder: Path) -> Summary:
     recipe, learner, setup = _learner(job, student)
     training = _train(job, recipe, learner, setup, folder, recipe.steps)
     training.finish()
-    if job.run.evaluation_file.exists():  # RL was repeated
-        ScoreBook(job.run).retire()
+    ScoreBook(job.run).retire()  # if RL was repeated
     save_trained(job.run.policy_file, Trained(job.name, recipe, job.facts, learner.policy))
     return _summary(training)
 

@@ -16,9 +16,7 @@ from tstm.core.console import log
 from tstm.core.files import write_json
 from tstm.core.locks import locked
 from tstm.core.runs import RunFolder
-from tstm.envs.scene_data import (
-    compare_data,
-)
+from tstm.envs.scene_data import compare_data
 
 LOCK = ".evaluation.lock"
 """Not the run's own lock, which `tstm train` holds while it evaluates."""
@@ -87,14 +85,18 @@ class ScoreBook:
             self.add(stored, scene)
         self.run.evaluation_file.unlink(missing_ok=True)
 
-    def retire(self) -> None:
-        """Move a policy aside with its scores, before another takes its place."""
+    def retire(self, *stages: str) -> None:
+        """Move a policy aside, with its scores and these stages, before another takes its place."""
         run = self.run
+        own = [run.evaluation_file, run.scores_folder, run.preview_file, run.policy_file]
+        if not (paths := [*filter(Path.exists, own + [run.path / name for name in stages])]):
+            return
         places = (run.path / "earlier" / str(number) for number in count(1))
         place = next(place for place in places if not place.exists())
-        for path in filter(Path.exists, (run.evaluation_file, run.scores_folder, run.policy_file)):
-            place.mkdir(parents=True, exist_ok=True)
+        write_json(place / run.record_file.name, run.record())
+        for path in paths:
             path.rename(place / path.name)
+        log.info("Its earlier results are now in %s.", place)
 
 
 def _repeats(score: Score) -> bool:

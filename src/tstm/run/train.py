@@ -198,7 +198,7 @@ def _announce(job: TaskJob) -> None:
 
 
 def _preview(job: TaskJob, scores: dict[str, Any], data: Path) -> None:
-    path = job.run.path / "preview.gif"
+    path = job.run.preview_file
     if path.exists() and path.stat().st_mtime >= job.run.evaluation_file.stat().st_mtime:
         return
     scene = [s for s in scores["scenes"] if not job.task.missing(s, data, job.recipe.env)][-1]

@@ -279,7 +279,7 @@ def _state(
         scored = all(book.find(scene, protocol.conditions(scene, data)) for scene in row.scenes)
     except UserError:
         return "started"
-    whole = folder.policy_file.exists() and (folder.path / "preview.gif").exists()
+    whole = folder.policy_file.exists() and folder.preview_file.exists()
     return "finished" if whole and scored else "started"
 
 

@@ -106,7 +106,7 @@ def has_finished(run: RunFolder, scenes: list[str] | None) -> bool:
         scored = read_json(run.evaluation_file).get("scenes", {})
     except (FileNotFoundError, UserError):
         return False
-    whole = run.policy_file.exists() and (run.path / "preview.gif").exists()
+    whole = run.policy_file.exists() and run.preview_file.exists()
     return whole and set(scenes) <= set(scored)
 
 

@@ -11,7 +11,7 @@ from tstm.labels.davis_layout import is_davis
 from tstm.labels.sources import davis
 from tstm.media.folders import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_names, nothing_found
 from tstm.media.images import read_image
-from tstm.media.video import probe_video, read_video
+from tstm.media.video_reader import probe_video, read_video
 
 
 def check_data(path: Path | str) -> dict[str, Any]:

@@ -24,7 +24,8 @@ from tstm.media.folders import IMAGE_SUFFIXES, VIDEO_SUFFIXES, is_clutter
 from tstm.media.images import find_images, read_image, read_images, write_image
 from tstm.media.resize import resize
 from tstm.media.scratch import scratch_folder
-from tstm.media.video import WRITABLE_SUFFIXES, probe_video, read_video, write_video
+from tstm.media.video_reader import probe_video, read_video
+from tstm.media.video_writer import WRITABLE_SUFFIXES, write_video
 
 _FOLDER_FPS = 25.0
 _BATCH_FRAMES = 16

@@ -1,0 +1,61 @@
+"""Give a run more steps or more evaluation episodes than it began with."""
+
+from typing import Any
+
+from tstm.core.console import log
+from tstm.core.errors import UserError
+from tstm.core.runs import SNAPSHOT, RunFolder
+from tstm.recipes.tree import Recipe
+from tstm.run.plan import BEFORE_REFINING, plan
+from tstm.run.scores import ScoreBook
+
+
+def can_end_at(run: RunFolder, steps: int) -> bool:
+    """A run can be made longer. Until it gets there, that can be taken back."""
+    record = run.record()
+    if steps > record["settings"]["steps"]:
+        _steps_taken(run)
+        return True
+    going_on = "earlier_steps" in record and run.stage_summary("rl") is None
+    return going_on and steps >= _steps_taken(run)
+
+
+def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, Any]) -> None:
+    """The record comes last, so that no kill leaves a result under the wrong settings."""
+    book, record = ScoreBook(run), run.record()
+    settings = record["settings"]
+    if "steps" in more and (taken := _steps_taken(run)):
+        entries = entries | {"earlier_steps": sorted({*record.get("earlier_steps", []), taken})}
+        (run.path / "rl" / "done.json").unlink(missing_ok=True)
+        refined = []
+        if recipe.refines and taken < recipe.refine_step:  # or a trial would settle the segmenter
+            refined = [name for name in plan(recipe) if name.startswith("refine_")]
+            (run.path / BEFORE_REFINING / "done.json").unlink(missing_ok=True)
+        log.info("%s goes on from step %d to step %d.", run.path, taken, recipe.steps)
+        book.retire(*reversed(refined))
+    if "evaluation.episodes" in more:
+        book.drop_own()
+    settings["steps"] = recipe.steps
+    settings["evaluation"]["episodes"] = recipe.evaluation.episodes
+    run.amend(entries | {"settings": settings})
+
+
+def _steps_taken(run: RunFolder) -> int:
+    """By its snapshot, which must be whole, with the replay that it names."""
+    from tstm.rl.replay import stored_files  # these load torch
+    from tstm.tensors.checkpoint import load_checkpoint
+
+    folder, fix = run.path / "rl", "Train a longer run with another --out."
+    needed, steps = [folder / SNAPSHOT], 0
+    if needed[0].exists():
+        state = load_checkpoint(needed[0], fix)
+        needed, steps = stored_files(folder / "replay", state["replay"]), state["counters"]["steps"]
+    elif run.stage_summary("rl") is None and not run.policy_file.exists():
+        needed = []
+    for path in needed:
+        if not path.exists():
+            raise UserError(
+                f"{run.path} cannot take more steps, since it has no {path.relative_to(run.path)}: "
+                f"that was deleted, or the first release kept none. {fix}"
+            )
+    return steps
