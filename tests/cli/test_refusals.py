@@ -22,7 +22,8 @@ gym.register("BareSquare-v0", Square, max_episode_steps=5, kwargs={"masks": Fals
 def refused(capsys, tmp_path, monkeypatch):
     """Runs a command that must be refused, and returns its message."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("tstm.run.stage.Plan.carry_out", lambda *_: pytest.fail("Training began."))
+    for work in ("segmenter_stages.label", "segmenter_stages.teach", "rl_stage._train"):
+        monkeypatch.setattr(f"tstm.run.{work}", lambda *_: pytest.fail("Training began."))
 
     def run(words):
         before = tiny.contents(tmp_path), set(tmp_path.rglob("*"))
@@ -119,8 +120,8 @@ def test_a_damaged_file(refused, own_toy_run, name):
     assert f"{path} is damaged" in refused([*toy.SMOKE, "--out", own_toy_run])
 
 
-def test_an_unfinished_run_cannot_be_evaluated(refused, own_toy_run):
-    for name in ("policy.safetensors", "rl/done.json"):
+def test_a_run_without_a_snapshot_cannot_be_evaluated(refused, own_toy_run):
+    for name in ("policy.safetensors", "rl/done.json", "rl/snapshot.safetensors"):
         (own_toy_run / name).unlink()
     assert "has not finished" in refused(["eval", own_toy_run])
 

@@ -14,6 +14,7 @@ from scipy.stats import bootstrap, trim_mean
 
 import tstm
 from tstm.cli.main import main
+from tstm.core.runs import RunFolder
 from tstm.envs.suites import Suite, suites_by_task
 from tstm.report.figures import mean_curve
 from tstm.report.intervals import iqm, iqm_interval
@@ -298,7 +299,7 @@ def test_unfinished_runs_are_flagged_and_not_averaged(tmp_path):
         file.write('{"agent_step": 550, "ret')
     make_run(tmp_path / "2", None, seed=2)
     make_run(tmp_path / "3", {"train": 20}, seed=3)
-    stored = json.loads((tmp_path / "0/run.json").read_text())["settings"]
+    stored = RunFolder(tmp_path / "0").record()["settings"]
     about = {"sweep": "s", "task": "reach", "recipe": "quick", "variant": "", "scenes": REACH[:2]}
     entries = {str(seed): Entry(**about, settings=stored | {"seed": seed}) for seed in range(6)}
     entries["5"].failure = "The disk is full."

@@ -244,8 +244,9 @@ def test_a_folder_with_other_settings_is_refused(capsys):
     Path("out", run.name).mkdir(parents=True)
     Path("out", run.name, "run.json").write_text(json.dumps(record))
     assert plan_of(TOY + "seeds = [0]").runs[0].state == "started"
-    assert main(["sweep", "own.toml", "--out", "out", "--steps", "61", "--dry-run"]) == 2
-    assert "steps is 60 there and 61 here" in capsys.readouterr().err
+    assert main(["sweep", "own.toml", "--out", "out", "--steps", "61", "--dry-run"]) == 0
+    assert main(["sweep", "own.toml", "--out", "out", "--steps", "59", "--dry-run"]) == 2
+    assert "steps is 60 there and 59 here" in capsys.readouterr().err
 
 
 def test_a_dry_run_lists_500_runs_and_scales_measured_time_by_steps(capsys):

@@ -21,7 +21,7 @@ PAPER = f'recipe = "paper"\n{SWEEP}'
 MIXED = f"""{SWEEP}
 [variants]
 compact = {{}}
-policy = {{ networks.trunk = "paper" }}
+policy = {{ networks.trunk = "paper", view.centred = false }}
 teacher = {{ segmenter.distil = true, segmenter.teacher.architecture = "paper" }}
 """
 
