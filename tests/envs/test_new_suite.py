@@ -56,19 +56,8 @@ SUITE = Suite(
     published={"The Dot Paper": {"dot_left": {"fog": {"SAC": [4.25, 0.5]}}}},
 )
 '''
-SOURCE = """
-from tstm.core.settings import Settings
-from tstm.core.types import Clip
-from tstm.labels.source import LabelSource
-
-
-class Source(LabelSource):
-    class Settings(Settings):
-        level: int = 200
-
-    def label(self, clips):
-        return [Clip(clip.frames, clip.frames[..., 0] > self.settings.level) for clip in clips]
-"""
+GUIDE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
+SOURCE = GUIDE.split("```python")[-1].partition("```")[0]
 SWEEP = """
 recipe = "smoke"
 tasks = ["dot_left", "dot_right"]
@@ -119,6 +108,8 @@ def test_it_reaches_training_a_sweep_and_the_report(package, tmp_path):
     scores = json.loads((run / "evaluation.json").read_text())["scenes"]
     assert list(scores) == ["train", "fog"] and scores["fog"]["mask_iou"] is not None
     assert "snow needs a winter." in said
+    (package / "labels/sources/redness.py").unlink()
+    assert "fog" in command(package, f"eval {run} --threads 1")
 
     command(package, "sweep dots.toml --workers 1 --threads 1 --out runs/sweep")
     command(package, "report runs")

@@ -317,6 +317,14 @@ def test_unfinished_runs_are_flagged_and_not_averaged(tmp_path):
     assert numbers(cells["return", "reach", "TSTM", "test1"], *names) == [10, 1, 6]
 
 
+def test_tables_say_when_a_run_changed_its_episodes(tmp_path):
+    file = make_run(tmp_path / "a") / "evaluation.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"changed_episodes": True}))
+    tstm.write_report([file.parent], tmp_path / "out")
+    for name in ("tables.md", "tables.tex", "index.html"):
+        assert "not a benchmark score" in (tmp_path / "out" / name).read_text()
+
+
 def test_copies_damaged_runs_and_segmenters_do_not_count(tmp_path):
     shutil.copytree(make_run(tmp_path / "a"), tmp_path / "copy")
     (tmp_path / "loop").symlink_to(tmp_path)

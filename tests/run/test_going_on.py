@@ -15,7 +15,7 @@ from tstm.core.runs import RunFolder
 from tstm.recipes import resolve
 from tstm.report.scores import score_table
 from tstm.rl.replay import Replay
-from tstm.tensors.checkpoint import load_checkpoint
+from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
 
 STORED = Path(__file__).parents[1] / "stored" / "format_1"
 
@@ -57,7 +57,9 @@ def test_more_steps_go_on_and_lose_nothing(finished, run, tmp_path, monkeypatch)
     assert longer.scores["scenes"]["train"]["mean"] != finished.scores["scenes"]["train"]["mean"]
     for name in ("policy.safetensors", "evaluation.json"):
         assert (run / "earlier/1" / name).read_bytes() == (finished.path / name).read_bytes()
-    with pytest.raises(tstm.UserError, match="steps is 42 there and 24 here"):
+    with pytest.raises(
+        tstm.UserError, match=r"steps is 42 there and 24 here.*recipe smoke, .*--steps 42"
+    ):
         train(run)
 
     stop_at(monkeypatch, 40)
@@ -69,6 +71,7 @@ def test_more_steps_go_on_and_lose_nothing(finished, run, tmp_path, monkeypatch)
     direct = train(tmp_path / "direct", {"steps": 42}, seed=1)
     summary = tstm.write_report([run, direct], tmp_path / "report").summary
     assert "went_on_from=24" in summary and "n=2" not in summary
+    assert not tstm.write_report([run, run / "earlier/1"], tmp_path / "both").unfinished
 
 
 def test_a_short_trial_does_not_settle_the_segmenter(finished, run):
@@ -87,7 +90,7 @@ def test_too_many_steps_can_be_taken_back(finished, run, monkeypatch):
     assert not (run / "preview.gif").exists()
     earlier = tstm.evaluate(run / "earlier/1", task=toy.SIGNED_TASK, threads=1)
     assert earlier["scenes"]["train"]["returns"] == finished.scores["scenes"]["train"]["returns"]
-    with pytest.raises(tstm.UserError, match="steps is 5000 there and 24 here"):
+    with pytest.raises(tstm.UserError, match="Give --steps 32 or more"):
         train(run, {"steps": 24})
     train(run, {"steps": 48})
     assert read_metrics(run / "rl")[-1]["agent_step"] == 48
@@ -132,6 +135,14 @@ def test_repeated_rl_does_not_inherit_the_scores_of_another_policy(run):
 def test_a_report_shows_the_old_score_until_more_episodes_are_played(finished, run, tmp_path):
     train(run, {"evaluation.episodes": 3}, evaluate=False)
     assert "train, 1 episodes" in tstm.write_report([run], tmp_path / "report").summary
+
+
+def test_a_run_acts_without_the_label_source_that_it_was_trained_with(finished, run):
+    state = load_checkpoint(run / "policy.safetensors")
+    state["settings"]["labels"] |= {"source": "redness", "redness": {"level": 150}}
+    save_checkpoint(run / "policy.safetensors", state)
+    window = np.random.default_rng(0).integers(0, 256, (2, 3, 32, 32, 3), np.uint8)
+    np.testing.assert_array_equal(*(tstm.load_policy(path).act(window) for path in (run, finished)))
 
 
 def test_more_episodes_are_scored_with_the_same_policy(finished, run, tmp_path):

@@ -9,7 +9,7 @@ class SwapSettings(Settings):
     jitter: float = Field(0.08, ge=0, le=2)
     """Spread of the log gain of each of the agent's colour channels."""
     strong_jitter: float = Field(0.4, ge=0, le=2)
-    """The same, for the windows that are recoloured strongly."""
+    """Spread of the log gain in the windows that are recoloured strongly."""
     strong_share: float = Field(0.3, ge=0, le=1)
     """Share of windows whose agent is recoloured strongly."""
     fringe: float = Field(0.5, ge=0, le=1)

@@ -45,7 +45,8 @@ class SharedSettings(Settings):
     seed: int = Field(0, ge=0, lt=2**31)
     """Decides every random draw of the run."""
     steps: int = Field(500_000, ge=1, le=10**9)
-    """Agent steps of RL. An agent step holds one action for `env.action_repeat` control steps."""
+    """Agent steps of RL in all; a larger number trains a finished run on. An agent step holds one
+    action for `env.action_repeat` control steps."""
     window: int = Field(5, ge=1, le=64)
     """k: frames in an observation."""
     backgrounds: str | None = None

@@ -57,6 +57,8 @@ class Result:
     elsewhere: set[str] = field(default_factory=set)
     """The names under which those stand among its scores."""
     episodes: int | None = None
+    changed_episodes: bool = False
+    """From the benchmark's length or action repeat."""
     seconds: float | None = None
     hardware: str = ""
     curves: dict[str, Curve] = field(default_factory=dict)
@@ -187,6 +189,7 @@ def _add_evaluation(result: Result, folder: RunFolder) -> None:
     if not (evaluation := folder.evaluation()):
         return
     result.episodes = evaluation["episodes"]
+    result.changed_episodes = bool(evaluation.get("changed_episodes"))
     for scene, score in evaluation["scenes"].items():
         _add_score(result, scene, score)
     if suite := suites_by_task().get(result.task):

@@ -164,13 +164,19 @@ def _task_columns(
     }
 
 
+def _off_benchmark(groups: list[Group]) -> list[str]:
+    names = dict.fromkeys(g.label for g in groups if any(r.changed_episodes for r in g.runs))
+    why = "With another episode length or action repeat, so not a benchmark score"
+    return [f"{why}: {'; '.join(names)}."] if names else []
+
+
 def _returns(groups: list[Group]) -> Table:
     scenes = scenes_of(groups)
     rows = _scene_columns(groups, scenes, lambda row, scene: _score(row[0], scene))
     notes = {note for group in groups for run in group.runs for note in run.notes.values()}
     if added := "; ".join(sorted(_elsewhere(groups))):
         notes.add(f"Scored in another task, or with other data or code: {added}.")
-    note = " ".join([SPREAD, *sorted(notes - {""})])
+    note = " ".join([SPREAD, *sorted(notes - {""}), *_off_benchmark(groups)])
     places = [(groups[0].task, scene) for scene in scenes]
     return Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)
 
@@ -186,7 +192,7 @@ def _across_tasks(groups: list[Group], scene: str, pooled: bool, name_tasks: boo
         rows[label].append(average if len(row) == len(tasks) else None)
     notes = {run.notes.get(scene, "") for group in groups for run in group.runs}
     average_note = ["The average is over the seeds that have every task."] * pooled
-    note = " ".join([SPREAD, *average_note, *sorted(notes - {""})])
+    note = " ".join([SPREAD, *average_note, *sorted(notes - {""}), *_off_benchmark(groups)])
     places = [(task, scene) for task in tasks + ["+".join(tasks)] * pooled]
     title = f"Return in {scene}" + f" on {', '.join(tasks)}" * name_tasks
     return Table("Returns", title, note, tasks + [AVERAGE] * pooled, rows, places)

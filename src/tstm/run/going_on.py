@@ -16,8 +16,11 @@ def can_end_at(run: RunFolder, steps: int) -> bool:
     if steps > record["settings"]["steps"]:
         _steps_taken(run)
         return True
-    going_on = "earlier_steps" in record and run.stage_summary("rl") is None
-    return going_on and steps >= _steps_taken(run)
+    if "earlier_steps" not in record or run.stage_summary("rl") is not None:
+        return False
+    if steps < (taken := _steps_taken(run)):
+        raise UserError(f"{run.path} has taken {taken} steps. Give --steps {taken} or more.")
+    return True
 
 
 def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, Any]) -> None:
@@ -26,13 +29,12 @@ def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, A
     settings = record["settings"]
     if "steps" in more and (taken := _steps_taken(run)):
         entries = entries | {"earlier_steps": sorted({*record.get("earlier_steps", []), taken})}
-        (run.path / "rl" / "done.json").unlink(missing_ok=True)
-        refined = []
+        undone = ["rl/done.json"]
         if recipe.refines and taken < recipe.refine_step:  # or a trial would settle the segmenter
-            refined = [name for name in plan(recipe) if name.startswith("refine_")]
-            (run.path / BEFORE_REFINING / "done.json").unlink(missing_ok=True)
+            undone += [name for name in reversed(plan(recipe)) if name.startswith("refine_")]
+            undone.append(f"{BEFORE_REFINING}/done.json")
         log.info("%s goes on from step %d to step %d.", run.path, taken, recipe.steps)
-        book.retire(*reversed(refined))
+        book.retire(*undone)
     if "evaluation.episodes" in more:
         book.drop_own()
     settings["steps"] = recipe.steps

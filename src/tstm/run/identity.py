@@ -125,7 +125,11 @@ def refuse_other_code(run: RunFolder, source: Source, accept_edits: bool = False
 
 def other_run(run: RunFolder, changes: list[str]) -> UserError:
     more = f"; and {len(changes) - 4} more" if len(changes) > 4 else ""
+    record = run.record()
+    settings, named = flatten(record["settings"]), record.get("overrides", [])
+    flags = [f"--{name} {settings[name]}" for name in named if name in settings]
+    its = [f"the recipe {record.get('recipe', 'in its run.json')}", *flags]
     return UserError(
         f"{run.path} holds a run with other settings: {'; '.join(changes[:4])}{more}. "
-        "Use its settings to resume it, or choose another --out."
+        f"Use its settings to resume it ({', '.join(its)}), or choose another --out."
     )

@@ -105,7 +105,7 @@ def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
     state = load_checkpoint(run.policy_file)
     settings = upgrade(state["settings"], state.get("format", 1), run.policy_file)
     require(str(settings.get("method")), run.path, trust)
-    recipe = validate(settings | {"evaluation": record["settings"]["evaluation"]})  # it may grow
+    recipe = _for_acting(settings | {"evaluation": record["settings"]["evaluation"]})  # it may grow
     facts = EnvFacts(**state["environment"])
     segmenter = state["segmenter"] and unpack_segmenter(state["segmenter"])
     policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
@@ -114,13 +114,18 @@ def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
     return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False))
 
 
+def _for_acting(settings: dict[str, Any]) -> Recipe:
+    """Labels play no part in it, so their source need not exist here."""
+    return validate(settings | {"labels": {}, "self_label": {}})
+
+
 def _from_snapshot(run: RunFolder, record: dict[str, Any], trust: Trusted) -> Trained:
     if not (run.path / "rl" / SNAPSHOT).exists():
         raise UserError(
             f"{run.path} has not finished, and has no policy. Run its `tstm train` command again."
         )
     require(str(record["settings"].get("method")), run.path, trust)
-    recipe, facts = sized(validate(record["settings"]), run), EnvFacts(**record["environment"])
+    recipe, facts = sized(_for_acting(record["settings"]), run), EnvFacts(**record["environment"])
     segmenter = _newest_student(run) if recipe.needs.segmenter else None
     learner, _ = build_learner(recipe, facts, segmenter, DeadLeaves())
     step = restore_parts(run.path / "rl", learner.parts)["counters"]["steps"]

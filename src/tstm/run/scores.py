@@ -6,6 +6,7 @@ environment, with its own episodes and seed.
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -85,17 +86,17 @@ class ScoreBook:
             self.add(stored, scene)
         self.run.evaluation_file.unlink(missing_ok=True)
 
-    def retire(self, *stages: str) -> None:
-        """Move a policy aside, with its scores and these stages, before another takes its place."""
+    def retire(self, *first: str) -> None:
+        """Move a policy aside, with its scores and these files, before another takes its place."""
         run = self.run
         own = [run.evaluation_file, run.scores_folder, run.preview_file, run.policy_file]
-        if not (paths := [*filter(Path.exists, own + [run.path / name for name in stages])]):
+        if not (paths := [*filter(Path.exists, [run.path / name for name in first] + own)]):
             return
         places = (run.path / "earlier" / str(number) for number in count(1))
         place = next(place for place in places if not place.exists())
         write_json(place / run.record_file.name, run.record())
         for path in paths:
-            path.rename(place / path.name)
+            os.renames(path, place / path.relative_to(run.path))
         log.info("Its earlier results are now in %s.", place)
 
 

@@ -37,8 +37,8 @@ class ModelSettings(Architecture):
     optimiser: Literal["adam", "muon"] = "adam"
     """muon orthogonalises the steps of the convolutions, and leaves the rest to Adam."""
     muon_rate: float = Field(6.0, gt=0, le=100)
-    """Muon's learning rate as a multiple of Adam's. Over thousands of batches, a rate above about
-    0.015 switches the compact network's coarsest level off for good."""
+    """Muon's learning rate as a multiple of Adam's. Over thousands of batches, a product of the two
+    above about 0.015 switches the compact network's coarsest level off for good."""
     schedule: Literal["plateau", "decay"] = "plateau"
     """plateau: halve the rate when validation stalls, and keep the best epoch. decay: warm up,
     decay to zero, and keep the last."""
