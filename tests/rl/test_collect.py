@@ -24,6 +24,7 @@ def collect(limit, episodes=2, actions=None):
     recipe = resolve_recipe("square", "paper", SETTINGS | {"networks.hidden": 8})
     square = Square(actions=actions)
     env = find_task(lambda: gym.wrappers.TimeLimit(square, limit)).make("train", recipe.env)
+    square.received.clear()  # of its trial
     facts = EnvFacts(env.action_low.tolist(), env.action_high.tolist(), 1, limit, True)
     learner, setup = build_learner(recipe, facts, None, OnePicture((10, 20, 30)))
     collector = Collector(lambda: env, learner.policy, setup.feed, 0)

@@ -62,7 +62,8 @@ def learn(job: TaskJob, folder: Path) -> Summary:
     recipe, learner, setup = _learner(job, student)
     training = _train(job, recipe, learner, setup, folder, recipe.steps)
     training.finish()
-    ScoreBook(job.run).retire()  # if RL was repeated
+    if job.run.evaluation_file.exists() or job.run.scores_folder.exists():  # RL was repeated
+        ScoreBook(job.run).retire()
     save_trained(job.run.policy_file, Trained(job.name, recipe, job.facts, learner.policy))
     return _summary(training)
 
