@@ -57,3 +57,12 @@ def toy_run(tmp_path_factory, no_benchmark_data):
 def own_toy_run(toy_run, tmp_path):
     """A copy of `toy_run` that the test may change."""
     return Path(shutil.copytree(toy_run, tmp_path / "run"))
+
+
+@pytest.fixture(autouse=True)
+def no_edits_of_earlier_tests():
+    """A process that has seen a module edited runs no more of it in workers."""
+    from tstm.core import source_files
+
+    source_files._read.clear()
+    source_files._set_outside.clear()
