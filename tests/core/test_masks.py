@@ -4,7 +4,7 @@ import pytest
 from footage import disc
 
 from tstm.core.errors import UserError
-from tstm.core.masks import foreground
+from tstm.core.masks import foreground, part_numbers
 
 FIRST, SECOND = disc(0), disc(4)
 BOTH = FIRST | SECOND
@@ -71,3 +71,24 @@ def test_a_floor_numbered_zero_is_background():
 def test_values_without_a_meaning_are_refused(values, cause):
     with pytest.raises(UserError, match=cause):
         foreground(values)
+
+
+@pytest.mark.parametrize(
+    ("values", "numbers"),
+    [
+        ([[0, 1, 2, 2]], [[0, 1, 2, 2]]),
+        ([[False, True]], [[0, 1]]),
+        ([[0.1, 0.7, 0.9]], [[0, 1, 1]]),
+        ([[0, 0, 255]], [[0, 0, 255]]),
+        ([[-1, -1, 0, 3]], [[0, 0, 251, 3]]),
+        ([[-1, -1, 1, 1 + (1 << 24), 1 + (2 << 24)]], [[0, 0, 1, 126, 251]]),
+    ],
+)
+def test_whole_numbers_tell_parts_apart(values, numbers):
+    assert part_numbers(values).tolist() == numbers
+
+
+def test_the_shades_of_a_soft_edge_are_one_part():
+    rows, columns = np.mgrid[-20:20, -20:20]
+    disc = np.clip(80 * (12 - np.hypot(rows, columns)), 0, 255).astype(np.uint8)
+    assert np.array_equal(part_numbers(disc), disc > 127)

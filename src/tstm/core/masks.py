@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tstm.core.errors import UserError
-from tstm.core.types import Masks
+from tstm.core.types import Masks, Parts
 
 _WRAPPED_MINUS_ONE = (2**32 - 1, 2**64 - 1)
 _WHITES = (2**8 - 1, 2**16 - 1)
@@ -39,6 +39,19 @@ def foreground(values: ArrayLike) -> Masks:
         return _objects_from_zero(values, values == low)
     is_picture = low >= 0 and any(0.95 * white <= high <= white for white in _WHITES)
     return values > (high / 2 if is_picture and is_shaded(values) else 0)
+
+
+def part_numbers(values: ArrayLike) -> Parts:
+    """`foreground`, with a number from 1 to 255 for each object that whole numbers tell apart."""
+    values, marked = np.asarray(values), foreground(values)
+    if values.dtype == bool or not marked.any() or (values != np.rint(values)).any():
+        return marked.astype(np.uint8)
+    if values.min() >= 0 and (values[~marked] > 0).any() and values.max() not in _WRAPPED_MINUS_ONE:
+        return marked.astype(np.uint8)  # the shades of a soft edge
+    numbers = np.where(marked, values, 0).astype(np.int64)
+    # PyBullet puts a link's number in the top byte. A prime folds that in, and 0 becomes 251.
+    folded = np.where(numbers == 255, 255, (numbers - 1) % 251 + 1)
+    return (folded * marked).astype(np.uint8)
 
 
 def is_shaded(levels: NDArray[Any]) -> bool:

@@ -12,6 +12,8 @@ Frames = NDArray[np.uint8]
 """RGB pictures, [..., H, W, 3]."""
 Masks = NDArray[np.bool_]
 """True on the agent, [..., H, W]."""
+Parts = NDArray[np.uint8]
+"""A mask that tells things apart: 0 on the background, and else the number of a part."""
 Actions = NDArray[np.float32]
 _Pixels = TypeVar("_Pixels", Frames, Masks)
 NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
@@ -30,6 +32,8 @@ class Clip:
     """Pixels without a label, which count in neither loss nor IoU."""
     held_out: bool | None = None
     """Set where the source fixes the validation split itself."""
+    parts: Parts | None = None
+    """Above 0 where `masks` are true. None: they have one part."""
 
 
 class Window(Clip):

@@ -11,7 +11,7 @@ from pydantic import Field
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
 from tstm.core.settings import Settings
-from tstm.core.types import Frames, Masks
+from tstm.core.types import Frames, Masks, Parts
 
 MAX_SIZE = 512
 NO_MASKS = (
@@ -52,7 +52,7 @@ class PixelEnv(gym.Env):
 
     `reset(seed=S, options={"episode": e})` starts the same episode whatever came before.
     `reset(seed=S)` is episode 1, and `reset()` the next one. A time limit only truncates.
-    A subclass supplies `_begin`, `_advance`, `_draw` and, if it has masks, `mask`.
+    A subclass supplies `_begin`, `_advance`, `_draw` and, if it has masks, `mask` or `parts`.
     """
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
@@ -122,7 +122,13 @@ class PixelEnv(gym.Env):
 
     def mask(self) -> Masks:
         """The true mask [size, size] of the current state."""
-        raise UserError(NO_MASKS)
+        if type(self).parts is PixelEnv.parts:
+            raise UserError(NO_MASKS)
+        return self.parts() > 0
+
+    def parts(self) -> Parts:
+        """That mask, with a number for each part that stays the same in every episode."""
+        return self.mask().astype(np.uint8)
 
     def _in_own_units(self, action: ArrayLike) -> NDArray[np.float64]:
         unit = np.asarray(action, np.float64).ravel()

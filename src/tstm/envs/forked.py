@@ -12,7 +12,7 @@ import cloudpickle
 import gymnasium as gym
 
 from tstm.core.errors import UserError
-from tstm.core.types import Frames, Masks
+from tstm.core.types import Frames, Parts
 from tstm.core.workers import Worker
 from tstm.envs.base import PixelEnv
 from tstm.envs.render.gl import lost_in_fork
@@ -94,8 +94,8 @@ class _Elsewhere(PixelEnv):
     def render(self) -> Any:
         return self._call("render")
 
-    def mask(self) -> Masks:
-        return self._call("mask")
+    def parts(self) -> Parts:
+        return self._call("parts")
 
     def close(self) -> None:
         if not self._closed:

@@ -47,13 +47,15 @@ class Recorder:
         driver = Driver(lambda: env, derive_seed(self.seed, purpose, "episodes"), self.window)
         with closing(driver), progress("frames", missing := episodes * steps, "frames") as bar:
             while missing > 0:
-                frames, masks = [], []
+                frames, parts = [], []
                 for (stream,) in driver.play([len(clips) + 1], act, min(steps, missing)):
                     frames.append(stream.frame.copy())
-                    masks += [env.mask()] if true_masks and env.has_masks else []
+                    parts += [env.parts()] if true_masks and env.has_masks else []
                     bar.update()
                 missing -= len(frames)
-                clips.append(Clip(np.stack(frames), np.stack(masks) if masks else None))
+                numbers = np.stack(parts) if parts else None
+                masks = None if numbers is None else numbers > 0
+                clips.append(Clip(np.stack(frames), masks, parts=numbers))
         return clips
 
     def _at_random(self, actions: int, purpose: str) -> Callable[[Frames], Actions]:

@@ -10,7 +10,7 @@ from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
 
 def save_clips(path: Path, clips: list[Clip]) -> None:
     def pack(clip: Clip) -> dict:
-        arrays = {"frames": clip.frames, "masks": clip.masks, "void": clip.void}
+        arrays = {name: getattr(clip, name) for name in ("frames", "masks", "void", "parts")}
         tensors = {name: torch.tensor(a.copy()) for name, a in arrays.items() if a is not None}
         return tensors | {"held_out": clip.held_out, "window": isinstance(clip, Window)}
 

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from tstm.core.types import Frames, Masks
+from tstm.core.types import Frames, Masks, Parts
 
 
 def resize(picture: Frames, height: int, width: int) -> Frames:
@@ -21,3 +21,12 @@ def resize(picture: Frames, height: int, width: int) -> Frames:
 
 def resize_mask(mask: Masks, height: int, width: int) -> Masks:
     return resize(np.ascontiguousarray(mask, np.uint8) * np.uint8(255), height, width) > 127
+
+
+def resize_parts(parts: Parts, height: int, width: int) -> Parts:
+    """`resize_mask`, with each of its pixels given to the part that covers most of it."""
+    numbers = np.unique(parts[parts > 0])
+    if parts.shape == (height, width) or not numbers.size:
+        return parts if numbers.size else np.zeros((height, width), np.uint8)
+    shares = [resize((parts == number) * np.uint8(255), height, width) for number in numbers]
+    return numbers[np.argmax(shares, axis=0)] * resize_mask(parts > 0, height, width)

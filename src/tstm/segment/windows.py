@@ -78,5 +78,5 @@ def split_clips(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Cl
 
 
 def _part(clip: Clip, frames: slice) -> Clip:
-    masks, void = (None if array is None else array[frames] for array in (clip.masks, clip.void))
-    return Clip(clip.frames[frames], masks, void)
+    arrays = {name: getattr(clip, name) for name in ("frames", "masks", "void", "parts")}
+    return Clip(**{name: array[frames] for name, array in arrays.items() if array is not None})

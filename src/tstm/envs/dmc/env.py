@@ -10,7 +10,7 @@ from dm_control.suite import common
 from numpy.typing import NDArray
 
 from tstm.core.errors import UserError
-from tstm.core.types import Frames, Masks
+from tstm.core.types import Frames, Parts
 from tstm.envs.base import EnvSettings, PixelEnv, start_seed
 from tstm.envs.dmc.colours import COLOUR_SCENES, Colouring, colouring_of, load_colourings
 from tstm.envs.render.camera import Camera, fixed_view
@@ -54,8 +54,8 @@ class DmcEnv(PixelEnv):
             self._model, env.physics.data.ptr, view, self.size, cheap=settings.cheap_render
         )
 
-    def mask(self) -> Masks:
-        return self._camera.mask()
+    def parts(self) -> Parts:
+        return self._camera.parts()
 
     def close(self) -> None:
         self._camera.close()

@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tstm.core.errors import UserError
-from tstm.core.types import Frames, Masks
-from tstm.envs.base import EnvSettings, PixelEnv, start_seed
+from tstm.core.types import Frames, Parts
+from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, start_seed
 from tstm.envs.driver import Driver
 from tstm.envs.own.contract import Checked
 from tstm.envs.own.images import ImageFormat, entry_name, find_image, leaves
 from tstm.envs.own.keying import Backdrop
 from tstm.envs.scene_data import VIDEO_SCENES
-from tstm.media.resize import resize, resize_mask
+from tstm.media.resize import resize, resize_parts
 
 _VIDEO_TRIAL = 60
 """Steps over which a plain background must last. Some games zoom in from a plain first frame."""
@@ -110,16 +110,16 @@ class OwnEnv(PixelEnv):
             self._backdrop.check()
         return result
 
-    def mask(self) -> Masks:
+    def parts(self) -> Parts:
         if not self.has_masks:
-            return super().mask()
+            raise UserError(NO_MASKS)
         if self._masks_in_info:
             if "mask" not in self._latest_info:
                 raise UserError(f'{self._name} gave info["mask"] at reset but not at every step.')
-            return self._format.mask(self._latest_info["mask"])
+            return self._format.parts(self._latest_info["mask"])
         if self._camera_draws:
-            return self._format.mask(self._camera.mask())
-        return resize_mask(self._camera.mask(), self.size, self.size)
+            return self._format.parts(self._camera.parts(), numbered=True)
+        return resize_parts(self._camera.parts(), self.size, self.size)
 
     def close(self) -> None:
         if self._camera:

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 from tstm.envs.render.camera import Camera, fixed_view
-from tstm.envs.render.parts import Parts
+from tstm.envs.render.parts import Numbering
 
 
 def renders_plainly(env: gym.Env) -> bool:
@@ -21,7 +21,7 @@ def renders_plainly(env: gym.Env) -> bool:
     return type(env).render is MujocoEnv.render
 
 
-def open_camera(simulator: Any, size: int, cheap: bool, parts: Parts) -> Camera:
+def open_camera(simulator: Any, size: int, cheap: bool, parts: Numbering) -> Camera:
     """A camera with the environment's view and proportions. Call it after a seeded reset."""
     renderer = simulator.mujoco_renderer
     if backend := getattr(renderer.viewer, "backend", None):

@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tstm.core.errors import UserError
-from tstm.core.masks import foreground
+from tstm.core.masks import part_numbers
 from tstm.core.names import choose
-from tstm.core.types import Frames, Masks
+from tstm.core.types import Frames, Parts
 from tstm.envs.base import EnvSettings
-from tstm.media.resize import resize, resize_mask
+from tstm.media.resize import resize, resize_parts
 
 KeyPath = tuple[str | int, ...]
 """The keys that lead from an observation to its image; empty if it is the image."""
@@ -82,7 +82,7 @@ class ImageFormat:
         order = [2, 1, 0] if self._settings.channel_order == "bgr" else [0, 1, 2]
         return self._upright(pixels[..., order if pixels.shape[-1] > 1 else [0, 0, 0]])
 
-    def mask(self, mask: Any) -> Masks:
+    def parts(self, mask: Any, numbered: bool = False) -> Parts:
         values = np.squeeze(np.asarray(mask))
         if values.shape != self._sides or values.dtype.kind not in "buif":
             raise UserError(
@@ -90,7 +90,7 @@ class ImageFormat:
                 f"one number for each pixel of the frame: shape {self._sides}."
             )
         size = self._settings.size
-        return self._upright(resize_mask(foreground(values), size, size))
+        return self._upright(resize_parts(values if numbered else part_numbers(values), size, size))
 
     def _channels_last(self, image: NDArray[Any]) -> NDArray[Any]:
         if image.shape != self._shape or image.dtype.kind not in "buif":

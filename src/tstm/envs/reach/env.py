@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from tstm.core.types import Actions, Frames, Masks
+from tstm.core.types import Actions, Frames, Parts
 from tstm.envs.base import EnvSettings, PixelEnv, start_seed
 from tstm.envs.reach.model import build_model
 from tstm.envs.render.camera import Camera, fixed_view
@@ -46,8 +46,8 @@ class ReachEnv(PixelEnv):
         """The reference controller, which reads the true state: the practical ceiling."""
         return ((self._goal - self._grasp) / _STRIDE).clip(-1, 1).astype(np.float32)
 
-    def mask(self) -> Masks:
-        return self._camera.mask()
+    def parts(self) -> Parts:
+        return self._camera.parts()
 
     def close(self) -> None:
         self._camera.close()

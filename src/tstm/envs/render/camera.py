@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from tstm.core.types import Frames, Masks
+from tstm.core.types import Frames, Parts
 from tstm.envs.render.gl import (
     ensure_gl,
     lost_in_fork,
@@ -15,7 +15,7 @@ from tstm.envs.render.gl import (
     refuse_after_fork,
     renderer_name,
 )
-from tstm.envs.render.parts import Parts, agent_parts
+from tstm.envs.render.parts import Numbering, agent_parts
 from tstm.envs.render.sieve import Sieve
 
 _ID_COLOURS = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
@@ -50,7 +50,7 @@ class Camera:
         *,
         cheap: bool = False,
         sift: bool = False,
-        parts: Parts | None = None,
+        parts: Numbering | None = None,
     ) -> None:
         self._model, self._data, self._view = model, data, view
         self._parts = agent_parts(model) if parts is None else parts
@@ -86,16 +86,17 @@ class Camera:
     def frame(self) -> Frames:
         return self._render()[::-1].copy()
 
-    def mask(self) -> Masks:
+    def parts(self) -> Parts:
         self._scene.flags[_ID_COLOURS] = True
         try:
             ids: NDArray[np.intp] = self._render()[::-1].astype(np.intp)
         finally:
             self._scene.flags[_ID_COLOURS] = False
         shapes = self._shapes[: self._scene.ngeom]
-        kept = np.zeros(len(shapes) + 2, bool)  # colour 0 is the background
-        kept[[s.segid + 1 for s in shapes if (s.objtype, s.objid) in self._parts]] = True
-        kept[0] = False
+        kept = np.zeros(len(shapes) + 2, np.uint8)  # colour 0 is the background
+        for shape in shapes:
+            kept[shape.segid + 1] = self._parts.get((shape.objtype, shape.objid), 0)
+        kept[0] = 0
         return kept.take(ids[..., 0] + (ids[..., 1] << 8) + (ids[..., 2] << 16), mode="clip")
 
     def reload_texture(self, texture: int) -> None:

@@ -1,4 +1,4 @@
-"""Which objects of a MuJoCo model a mask keeps."""
+"""Which objects of a MuJoCo model a mask keeps, and as which part."""
 
 import mujoco
 import numpy as np
@@ -8,16 +8,16 @@ _GEOM, _SITE = int(mujoco.mjtObj.mjOBJ_GEOM), int(mujoco.mjtObj.mjOBJ_SITE)
 _DEFORMABLE = (mujoco.mjtObj.mjOBJ_TENDON, mujoco.mjtObj.mjOBJ_SKIN, mujoco.mjtObj.mjOBJ_FLEX)
 
 
-Parts = set[tuple[int, int]]
-"""Objects of a model as (type, id): ids alone repeat from type to type."""
+Numbering = dict[tuple[int, int], int]
+"""The part of each object that is kept, by (type, id): ids alone repeat from type to type."""
 
 
-def agent_parts(model: mujoco.MjModel) -> Parts:
+def agent_parts(model: mujoco.MjModel) -> Numbering:
     """A benchmark's: all that is not on the world body, and any goal or target that is."""
     return _parts(model, model.geom_bodyid > 0, model.site_bodyid > 0)
 
 
-def task_parts(model: mujoco.MjModel, geom_places: ArrayLike, site_places: ArrayLike) -> Parts:
+def task_parts(model: mujoco.MjModel, geom_places: ArrayLike, site_places: ArrayLike) -> Numbering:
     """A user's: all that can move, or that lay in different places after several resets, and any
     goal or target. Furniture stays out, even if it has a body of its own."""
     free = (model.body_weldid > 0) | (model.body_mocapid[model.body_rootid] >= 0)
@@ -26,12 +26,24 @@ def task_parts(model: mujoco.MjModel, geom_places: ArrayLike, site_places: Array
     return _parts(model, free[model.geom_bodyid] | geoms, free[model.site_bodyid] | sites)
 
 
-def _parts(model: mujoco.MjModel, geoms: NDArray[np.bool_], sites: NDArray[np.bool_]) -> Parts:
-    parts = {(_GEOM, i) for i, kept in enumerate(geoms) if kept or _is_goal(model.geom(i).name)}
-    parts |= {(_SITE, i) for i, kept in enumerate(sites) if kept or _is_goal(model.site(i).name)}
+def _parts(model: mujoco.MjModel, geoms: NDArray[np.bool_], sites: NDArray[np.bool_]) -> Numbering:
+    """Shapes that move as one are one part. Each goal, marker and cord is a part of its own."""
+    groups: dict[tuple[int, int], object] = {}
+    for i, kept in enumerate(geoms):
+        body = int(model.geom_bodyid[i])
+        if _is_goal(model.geom(i).name):
+            groups[_GEOM, i] = _GEOM, i
+        elif kept:  # what is welded to the world moves only at a reset, and body by body
+            groups[_GEOM, i] = int(model.body_weldid[body]) or body
+    groups |= {
+        (_SITE, i): (_SITE, i)
+        for i, kept in enumerate(sites)
+        if kept or _is_goal(model.site(i).name)
+    }
     for kind, count in zip(_DEFORMABLE, (model.ntendon, model.nskin, model.nflex), strict=True):
-        parts |= {(int(kind), i) for i in range(count)}
-    return parts
+        groups |= {(int(kind), i): (int(kind), i) for i in range(count)}
+    numbers = {group: n % 255 + 1 for n, group in enumerate(dict.fromkeys(groups.values()))}
+    return {shape: numbers[group] for shape, group in groups.items()}
 
 
 def _is_goal(name: str) -> bool:
