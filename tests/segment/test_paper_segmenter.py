@@ -16,6 +16,7 @@ from tstm.kernels.accelerate import fast
 from tstm.recipes.resolve import resolve_recipe
 from tstm.segment.fit import Lesson, fit, learning_rate_share
 from tstm.segment.losses import dice_loss, segmentation_loss
+from tstm.segment.network import Seen
 from tstm.segment.settings import ModelSettings
 from tstm.segment.store import build_segmenter, read_segmenter, save_segmenter
 from tstm.segment.windows import WindowSet, split_clips
@@ -111,8 +112,8 @@ def test_teachers_and_students_losses(recipe, kd_scale):
     dice = np.mean(1 - (2 * (u * y).sum(1) + 1e-5) / (u.sum(1) + y.sum(1) + 1e-5))
     kd = np.mean((sigmoid(ours / 4) - sigmoid(theirs / 4)) ** 2)
     alone = 0.5 * bce + 0.5 * dice
-    assert lesson.loss(ours, batch).item() == pytest.approx(alone, rel=1e-5)
-    taught = lesson.loss(ours, batch, lambda frames: theirs).item()
+    assert lesson.loss(Seen(ours), batch).item() == pytest.approx(alone, rel=1e-5)
+    taught = lesson.loss(Seen(ours), batch, Seen(theirs)).item()
     assert taught == pytest.approx(0.7 * kd_scale * kd + 0.3 * alone, rel=1e-5)
 
 

@@ -15,6 +15,12 @@ FORMAT = 2
 
 Flat = dict[str, Any]
 
+_ADDED_IN_2: Flat = {
+    "segmenter.parts": 0,
+    "segmenter.part_weight": 0.2,
+    "networks.normalise": False,
+}
+
 
 def upgrade(settings: dict[str, Any], version: object, path: Path) -> dict[str, Any]:
     """`settings` may be only some branches of a recipe. `path` is the file that held them."""
@@ -30,6 +36,7 @@ def _from_1(flat: Flat) -> Flat:
     """Six settings came during that format's time. Only the label source in use keeps a branch."""
     later = {"networks.contrast": None, "sac.shift_next": True}
     later |= {"view.glimpse.follow": True, "view.glimpse.outline": False}
+    later |= _ADDED_IN_2
     branches = {name.rpartition(".")[0] for name in flat}
     rates = {f"segmenter.{role}.muon_rate": 6.0 for role in ("teacher", "student")}
     added = {k: v for k, v in (later | rates).items() if k.rpartition(".")[0] in branches}

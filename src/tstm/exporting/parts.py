@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from tstm.exporting.layers import WideDecoder, for_onnxruntime
 from tstm.run.policy_file import Trained
 from tstm.segment.compact_network import CompactNetwork
+from tstm.segment.network import Seen
 
 
 class Step(nn.Module):
@@ -45,7 +46,8 @@ class Step(nn.Module):
     def forward(self, frames: Tensor, cache: Tensor | None = None) -> tuple[Tensor, ...]:
         windows = frames.float()  # first: TensorRT takes uint8 only into a Cast
         if self.segmenter is None:
-            return (self._action(self._upright(_last(windows, self.stack)), None),)
+            newest = self._upright(_last(windows, self.stack))
+            return (self._action(self.perception.view(newest, None)),)
         if cache is None:
             upright = self._upright(windows)
             return self._finish(_last(upright, self.stack), self._features(upright))
@@ -76,7 +78,7 @@ class Step(nn.Module):
         return pictures.flip(-2) if self.flip else pictures
 
     def _finish(self, frames: Tensor, features: Tensor) -> tuple[Tensor, ...]:
-        """`SegmenterNetwork.logits` and all that follows it. `frames` are those of the stack."""
+        """`SegmenterNetwork.finish` and all that follows it. `frames` are those of the stack."""
         assert self.segmenter is not None
         hidden = [step.flatten(0, 1) for step in features.split(1, 1)]
         for lstm in self.segmenter.lstms:
@@ -87,11 +89,14 @@ class Step(nn.Module):
         logits = (self.wide or self.segmenter.decode)(states, *skips)
         logits = logits.reshape(-1, self.stack, self.size, self.size)
         mask = logits[:, -1] > 0
-        action = self._action(frames, self.perception.threshold(logits))
+        maps = None
+        if self.perception.parts:
+            maps = self.segmenter.part_head(states + newest).unflatten(0, (-1, self.stack))
+        action = self._action(self.perception.read(frames, Seen(logits, maps))[0])
         return action, mask.float().mean((1, 2)), self._flipped(mask)
 
-    def _action(self, frames: Tensor, masks: Tensor | None) -> Tensor:
-        unit = self.actor(self.perception.view(frames, masks))
+    def _action(self, views: Tensor) -> Tensor:
+        unit = self.actor(views)
         scaled = (self.high + self.low) / 2 + unit * ((self.high - self.low) / 2)
         return torch.minimum(torch.maximum(scaled, self.low), self.high)
 

@@ -10,7 +10,8 @@ from tstm.augment.basic import to_channels_first
 from tstm.core.types import Actions, Frames, check_windows
 from tstm.policy.settings import ViewSettings
 from tstm.policy.views import Glimpse, Picture
-from tstm.segment.network import SegmenterNetwork
+from tstm.segment.network import Seen, SegmenterNetwork
+from tstm.segment.parts import cover, poses
 from tstm.segment.stream import SegmenterStream
 from tstm.tensors.randomness import Randomness
 
@@ -29,13 +30,26 @@ class Perception(nn.Module):
         self.stack = min(settings.stack or window, window)
         self.masked = segmenter is not None
         centred = settings.centred and self.masked
-        self.view = Glimpse(size, settings.glimpse) if centred else Picture(size, settings.shrink)
+        self.parts = segmenter.parts if segmenter and centred else ()
+        """Those whose poses are in the view."""
+        glimpse = Glimpse(size, settings.glimpse, len(self.parts))
+        self.view = glimpse if centred else Picture(size, settings.shrink)
+        self.places = glimpse.places
         self.shape = (self.stack, *self.view.shape)
 
     @torch.no_grad()
-    def forward(self, windows: Tensor) -> Tensor:
-        """Windows [B, k, 3, H, W] in 0..255 to views [B, *shape]."""
-        return self.view(windows[:, -self.stack :], self.masks(windows, self.stack))
+    def forward(self, windows: Tensor, newest: int | None = None) -> Tensor:
+        """Windows [B, k, 3, H, W] in 0..255 to views [B, *shape], or those of `newest` frames."""
+        newest = newest or self.stack
+        if self.segmenter and self.parts:
+            return self.read(windows[:, -newest:], self.segmenter.see(windows, newest))[0]
+        return self.view(windows[:, -newest:], self.masks(windows, newest))
+
+    def read(self, frames: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
+        """The views and masks of frames in which the segmenter saw this."""
+        masks = self.threshold(seen.logits)
+        found = poses(seen.maps) if self.parts and seen.maps is not None else None
+        return self.view(frames, masks, found), masks
 
     @torch.no_grad()
     def masks(self, windows: Tensor, newest: int) -> Tensor | None:
@@ -89,15 +103,20 @@ class PixelPolicy(nn.Module):
 
     @torch.no_grad()
     def look(
-        self, windows: Frames, given_masks: Tensor | None = None
+        self, windows: Frames, true_parts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """The views of `windows` and the masks behind them: the segmenter's, unless given."""
-        perception, masks = self.perception, given_masks
+        perception = self.perception
         frames = to_channels_first(torch.from_numpy(windows.copy()).to(self.device))
-        if masks is None and perception.segmenter is not None:
-            logits = self._stream.logits(perception.segmenter, windows, frames, perception.stack)
-            masks = perception.threshold(logits)
-        return perception.view(frames[:, -perception.stack :], masks), masks
+        newest = frames[:, -perception.stack :]
+        if true_parts is not None:
+            masks, parts = (true_parts > 0).float(), perception.parts
+            found = poses(cover(masks, true_parts, parts).log()) if parts else None
+            return perception.view(newest, masks, found), masks
+        if perception.segmenter is None:
+            return perception.view(newest, None), None
+        seen = self._stream.see(perception.segmenter, windows, frames, perception.stack)
+        return perception.read(newest, seen)
 
     def cpu_copy(self) -> Self:
         """A copy with nothing on a device. `cpu` alone would leave the kept features there."""

@@ -32,9 +32,13 @@ class PaperTrunk(ConvTrunk):
         return self.convolve(views.flatten(1, 2) / 255)
 
 
-def build_trunk(settings: NetworkSettings, shape: tuple[int, ...], masked: bool) -> Trunk:
+def build_trunk(
+    settings: NetworkSettings, shape: tuple[int, ...], masked: bool, places: int = 2
+) -> Trunk:
+    """The last three are a `Perception`'s."""
     if len(shape) == 2:
-        return GlimpseTrunk(shape, settings.glimpse_hidden, settings.motion_gain)
+        sizes = settings.glimpse_hidden, settings.motion_gain, places
+        return GlimpseTrunk(shape, *sizes, settings.normalise)
     if settings.trunk == "compact":
         return CompactTrunk(shape, settings.motion_gain, None if masked else settings.contrast)
     return PaperTrunk(shape)

@@ -21,8 +21,9 @@ class GlimpseSettings(Settings):
     focus: float = Field(0.0, ge=0, le=8)
     """0 centres on the mask's centroid. More pulls the centre to its thickest part, which thin
     limbs and stray specks move less."""
-    colour: bool = True
-    """Off: one channel of shading, relative to the agent's mean brightness."""
+    colour: bool | None = True
+    """Off: one channel of shading, relative to the agent's mean brightness. none: off if the
+    segmenter tells several parts apart, since colour is then not needed for that."""
     outline: bool = False
     """Add where the mask starts and ends, and how much of it there is, along each row and column
     of samples."""
@@ -64,6 +65,8 @@ class NetworkSettings(Settings):
     """Width of the hidden layer of the glimpse trunk."""
     motion_gain: float = Field(2.0, gt=0, le=100)
     """Factor on differences between frames, in the compact and glimpse trunks."""
+    normalise: bool = False
+    """The glimpse trunk centres and scales its inputs by their running mean and deviation."""
     contrast: float | None = Field(None, gt=0, le=100)
     """With no mask, the compact trunk reads each pixel's difference from the mean of its row,
     times this; none: the pixel itself."""

@@ -36,23 +36,63 @@ class CompactTrunk(ConvTrunk):
         return self.convolve(torch.stack(planes, 3).permute(0, 3, 1, 2)).relu()
 
 
+class RunningNorm(nn.Module):
+    """Centres and scales [B, ..., n] by what updates have seen. What varies by less than `floor`
+    stays small, since that may be the segmenter's noise."""
+
+    MEMORY = 1000
+    """Batches."""
+    mean: Tensor
+    variance: Tensor
+    batches: Tensor
+
+    def __init__(self, width: int, floor: float) -> None:
+        super().__init__()
+        self.floor = floor
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("variance", torch.ones(width))
+        self.register_buffer("batches", torch.zeros(()))
+
+    def forward(self, values: Tensor) -> Tensor:
+        if self.training and torch.is_grad_enabled():
+            self._learn(values.detach()[:32].flatten(0, -2).float())
+        return (values - self.mean) * (self.variance + self.floor**2).rsqrt()
+
+    def _learn(self, rows: Tensor) -> None:
+        rate = 1 / self.batches.add_(1).clamp(max=self.MEMORY)
+        self.mean.lerp_(rows.mean(0), rate)
+        self.variance.lerp_((rows - self.mean).square().mean(0), rate)
+
+
 class GlimpseTrunk(Trunk):
-    """One small MLP codes each glimpse alone; motion is the change of code and centre."""
+    """One small MLP codes each glimpse alone; motion is the change of code and places."""
 
     CODE = 32
 
-    def __init__(self, shape: tuple[int, ...], hidden: int, motion_gain: float) -> None:
+    def __init__(
+        self,
+        shape: tuple[int, ...],
+        hidden: int,
+        motion_gain: float,
+        places: int = 2,
+        normalise: bool = False,
+    ) -> None:
         super().__init__()
         frames, length = shape
         self.code = Mlp(
-            nn.Linear(length - 2, hidden),
+            nn.Linear(length - places, hidden),
             nn.LayerNorm(hidden),
             nn.ELU(),
             nn.Linear(hidden, self.CODE),
         )
-        self.motion_gain, self.width = motion_gain, frames * (self.CODE + 2)
+        self.motion_gain, self.width = motion_gain, frames * (self.CODE + places)
+        self.places = places
+        self.sample_norm = RunningNorm(length - places, 0.25) if normalise else nn.Identity()
+        self.place_norm = RunningNorm(frames * places, 0.1) if normalise else nn.Identity()
 
     def forward(self, views: Tensor) -> Tensor:
-        codes = self.code(views.flatten(0, 1)[:, :-2]).unflatten(0, views.shape[:2])
-        steps = torch.cat([codes, views[..., -2:]], 2)
-        return with_differences(steps, self.motion_gain).flatten(1)
+        samples, places = views[..., : -self.places], views[..., -self.places :]
+        codes = self.code(self.sample_norm(samples).flatten(0, 1)).unflatten(0, views.shape[:2])
+        moves = self.place_norm(with_differences(places, self.motion_gain).flatten(1))
+        steps = with_differences(codes, self.motion_gain), moves.unflatten(1, places.shape[1:])
+        return torch.cat(steps, 2).flatten(1)

@@ -7,9 +7,10 @@ from torch import Tensor, nn
 
 from tstm.core.types import Masks
 from tstm.policy.settings import GlimpseSettings
+from tstm.segment.parts import POSE
 
 CENTRE_UNIT = 10.0
-"""Pixels in one unit of a glimpse's centre coordinates."""
+"""Pixels in one unit of a glimpse's centre and poses."""
 THICKNESS = 2.5
 """Pixels over which `focus` judges how thick the mask is."""
 OUTLINE_SOFTNESS = 0.044
@@ -28,7 +29,7 @@ class Picture(nn.Module):
         self.shrink = shrink
         self.shape: tuple[int, ...] = (3, size // shrink, size // shrink)
 
-    def forward(self, frames: Tensor, masks: Tensor | None) -> Tensor:
+    def forward(self, frames: Tensor, masks: Tensor | None, poses: Tensor | None = None) -> Tensor:
         """Frames [B, k, 3, H, W] and masks [B, k, H, W] to views [B, k, *shape]."""
         if masks is not None:
             frames = frames * masks[:, :, None]
@@ -42,7 +43,8 @@ class Picture(nn.Module):
 
 
 class Glimpse(nn.Module):
-    """A small blurred crop of the masked frame around the mask's centre, then that centre.
+    """A small blurred crop of the masked frame around the mask's centre, each part's pose, and
+    that centre.
 
     Centring separates where the agent is from how it is posed, and gives a small agent more
     samples. The blur makes the view a smooth function of the pose, which is what random shifts
@@ -54,13 +56,16 @@ class Glimpse(nn.Module):
     offsets: Tensor
     smoothing: Tensor
 
-    def __init__(self, size: int, settings: GlimpseSettings) -> None:
+    def __init__(self, size: int, settings: GlimpseSettings, parts: int = 0) -> None:
         super().__init__()
-        self.span, self.colour = settings.span or float(size), settings.colour
+        self.span = settings.span or float(size)
+        self.colour = parts < 2 if settings.colour is None else settings.colour
         self.sigma = max(settings.blur * self.span / settings.side, 0.5)
         self.samples = (3 if self.colour else 1) * settings.side**2
         self.outline = settings.outline
-        self.shape: tuple[int, ...] = (self.samples + 6 * settings.side * self.outline + 2,)
+        self.places = POSE * parts + 2
+        """The numbers at its end that are lengths in the frame."""
+        self.shape = (self.samples + 6 * settings.side * self.outline + self.places,)
         offsets = ((torch.arange(settings.side) + 0.5) / settings.side - 0.5) * self.span
         self.register_buffer("pixels", torch.arange(size) - (size - 1) / 2, persistent=False)
         self.register_buffer("offsets", offsets, persistent=False)
@@ -68,8 +73,8 @@ class Glimpse(nn.Module):
         smoothing = _gaussian(self.pixels[:, None] - self.pixels, THICKNESS)
         self.register_buffer("smoothing", smoothing, persistent=False)
 
-    def forward(self, frames: Tensor, masks: Tensor) -> Tensor:
-        """Frames [B, k, 3, H, W] and masks [B, k, H, W] to views [B, k, *shape]."""
+    def forward(self, frames: Tensor, masks: Tensor, poses: Tensor | None = None) -> Tensor:
+        """Frames [B, k, 3, H, W], masks [B, k, H, W] and poses [B, k, P, 6] to views."""
         masked = frames * masks[:, :, None]
         if self.colour:
             masked = masked / 128
@@ -82,7 +87,8 @@ class Glimpse(nn.Module):
         weights = _gaussian(distance, self.sigma)
         samples = weights[:, :, :1] @ masked @ weights[:, :, 1:].transpose(-1, -2)
         outline = [self._outline(masks, centre, distance)] if self.outline else []
-        return torch.cat([samples.flatten(2), *outline, centre / CENTRE_UNIT], 2)
+        places = centre if poses is None else torch.cat([poses.flatten(2), centre], 2)
+        return torch.cat([samples.flatten(2), *outline, places / CENTRE_UNIT], 2)
 
     def picture(self, view: Tensor) -> Tensor:
         """One view as RGB [3, side, side] in 0..255, for people to look at."""

@@ -95,7 +95,7 @@ class RawFeed(Feed):
     def layout(self) -> Layout:
         perception, byte = self.perception, np.dtype(np.uint8)
         layout: Layout = {"frames": ((3, perception.size, perception.size), byte)}
-        if perception.masked and perception.settings.softness == 0:
+        if perception.masked and perception.settings.softness == 0 and not perception.parts:
             layout["masks"] = (perception.stack, -(-(perception.size**2) // 8)), byte
         return layout
 
@@ -188,8 +188,7 @@ class StoredFeed(Feed):
         # Windows that do not overlap cost a k-th as much. Their first frames are segmented with
         # less history than in acting, which only makes the augmentation a little stronger.
         windows = frames[0].unflatten(0, (-1, perception.window))
-        views = perception.view(windows, perception.masks(windows, perception.window))
-        return views.flatten(0, 1)[:count]
+        return perception(windows, perception.window).flatten(0, 1)[:count]
 
     def _stored(self, views: Tensor) -> np.ndarray:
         dtype = self.perception.view.stored_as

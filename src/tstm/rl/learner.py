@@ -12,7 +12,9 @@ from tstm.core.errors import UserError
 from tstm.core.settings import Settings
 from tstm.core.types import Clip, Images
 from tstm.policy.acting import Perception, PixelPolicy
+from tstm.policy.networks import build_trunk
 from tstm.policy.settings import NetworkSettings
+from tstm.policy.trunk import Trunk
 from tstm.rl.feeds import Feed
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
@@ -58,6 +60,11 @@ class Setup:
         """What `normalise_reward` divides by."""
         least = self.action_repeat if self.least_reward_scale is None else self.least_reward_scale
         return max(least, replay.largest_reward) or 1
+
+    def trunk(self) -> Trunk:
+        """The usual one, with new weights."""
+        seen = self.perception
+        return build_trunk(self.networks, seen.shape, seen.masked, seen.places)
 
     @property
     def perception(self) -> Perception:

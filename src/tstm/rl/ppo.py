@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tstm.policy.acting import Actor, PixelPolicy
-from tstm.policy.networks import build_trunk, head, prepare, projection
+from tstm.policy.networks import head, prepare, projection
 from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Metrics, Setup, Stateful
 from tstm.rl.replay import Replay
@@ -85,7 +85,7 @@ class PpoCore:
         self.settings, self.setup, sizes = settings, setup, setup.networks
         self.discount = setup.sac.discount if settings.discount is None else settings.discount
         self.updates = 0
-        self.trunk = trunk or build_trunk(sizes, setup.perception.shape, setup.perception.masked)
+        self.trunk = trunk or setup.trunk()
         self.actor = PpoActor(self.trunk, setup, settings.log_std)
         self.value_projection = projection(self.trunk.width, sizes.features)
         self.value = head(sizes.features, 1, sizes)

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from tstm.kernels.adam import Adam
 from tstm.kernels.dense import frozen
 from tstm.policy.acting import Actor, PixelPolicy
-from tstm.policy.networks import Trunk, build_trunk, head, mlp, prepare, projection
+from tstm.policy.networks import Trunk, head, mlp, prepare, projection
 from tstm.policy.settings import NetworkSettings
+from tstm.policy.small_trunks import RunningNorm
 from tstm.rl.feeds import Pairs
 from tstm.rl.learner import Metrics, Setup, Stateful
 from tstm.rl.replay import Batch, Replay
@@ -101,7 +102,7 @@ class SacCore:
         self.actor_trains_trunk = actor_trains_trunk and not settings.share_features
         self.updates = 0
 
-        trunk = trunk or build_trunk(sizes, setup.perception.shape, setup.perception.masked)
+        trunk = trunk or setup.trunk()
         self.critic = Critic(trunk, setup.actions, sizes)
         shared = settings.share_features
         own = self.critic.projection if shared else projection(trunk.width, sizes.features)
@@ -256,4 +257,6 @@ def adam(
 
 
 def _parameters(module: nn.Module, children: str) -> list[Tensor]:
-    return [p for name in children.split() for p in module.get_submodule(name).parameters()]
+    parts = nn.ModuleList(map(module.get_submodule, children.split()))
+    statistics = [b for m in parts.modules() if isinstance(m, RunningNorm) for b in m.buffers()]
+    return [*parts.parameters(), *statistics]

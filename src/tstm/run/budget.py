@@ -73,9 +73,9 @@ def check_segmenter_fits(job: Job) -> None:
 
 def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
     recipe, needs, size = job.recipe, job.recipe.needs, job.recipe.env.size
-    segmenter = (
-        build_segmenter(recipe.segmenter.student, recipe.window, size) if needs.segmenter else None
-    )
+    segmenter, parts = None, range(1, recipe.segmenter.parts + 1)
+    if needs.segmenter:
+        segmenter = build_segmenter(recipe.segmenter.student, recipe.window, size, parts=parts)
     perception = Perception(recipe.view, recipe.window, size, segmenter)
     feed, rows = make_feed(perception, needs.second_view, job.images), replay_rows(job)
     if with_rl and not job.run.record_file.exists():

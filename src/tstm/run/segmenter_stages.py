@@ -19,6 +19,7 @@ from tstm.run.job import Job, TaskJob
 from tstm.run.stage import Summary
 from tstm.segment.fit import Lesson, fit
 from tstm.segment.network import SegmenterNetwork
+from tstm.segment.parts import choose_parts
 from tstm.segment.settings import ModelSettings, SegmenterSettings
 from tstm.segment.store import build_segmenter, read_segmenter, save_segmenter
 from tstm.segment.windows import WindowSet, split_clips
@@ -40,15 +41,15 @@ def label(job: TaskJob, folder: Path) -> Summary:
 def teach(prefix: str, role: str, job: Job, folder: Path) -> Summary:
     """Train the teacher or the student. With a prefix, it goes on from the first one."""
     recipe, settings, seed = job.recipe, _schedule(job, prefix), job.seed(folder.name)
-    sides = split_clips(
-        clips_of(job, f"{prefix}labels"), settings.validation_share, job.seed("split")
-    )
+    clips = clips_of(job, f"{prefix}labels")
+    sides = split_clips(clips, settings.validation_share, job.seed("split"))
     training, validation = (WindowSet(side, recipe.window) for side in sides)
     model = getattr(settings, role) if settings.distil else _unguided_student(settings)
     if prefix:
         network = weights_of(job, role)
     else:
-        network = build_segmenter(model, recipe.window, recipe.env.size, seed)
+        parts = choose_parts(clips, settings.parts)
+        network = build_segmenter(model, recipe.window, recipe.env.size, seed, parts)
     guide = weights_of(job, f"{prefix}teacher") if settings.distil and role == "student" else None
     if guide is not None and settings.inherit:
         own, theirs = network.state_dict(), guide.state_dict().items()
@@ -78,7 +79,8 @@ def teach_self_student(job: Job, folder: Path) -> Summary:
     lesson = Lesson(
         settings, shifted, WindowSet(validation, recipe.window), job.images, job.device, compose
     )
-    network = build_segmenter(model, recipe.window, recipe.env.size, seed)
+    parts = choose_parts(clips, settings.parts)
+    network = build_segmenter(model, recipe.window, recipe.env.size, seed, parts)
     return _fit(network, model, lesson, folder, seed, None)
 
 

@@ -1,7 +1,7 @@
 """Train a teacher, or a student with or without one. Resumes from its last epoch."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
@@ -20,7 +20,8 @@ from tstm.core.seeds import derive_seed
 from tstm.core.types import Images, mask_iou
 from tstm.segment.losses import distillation_loss, segmentation_loss
 from tstm.segment.muon import Muon
-from tstm.segment.network import SegmenterNetwork
+from tstm.segment.network import Seen, SegmenterNetwork
+from tstm.segment.parts import FAINT, TAUGHT, cover, part_loss, poses
 from tstm.segment.settings import ModelSettings, SegmenterSettings
 from tstm.segment.windows import LabelledWindows, WindowSet
 from tstm.tensors.checkpoint import load_checkpoint, load_optimiser, save_checkpoint
@@ -65,18 +66,28 @@ class Lesson:
         return batch._replace(frames=frames)
 
     def loss(
-        self, logits: Tensor, batch: LabelledWindows, teacher: SegmenterNetwork | None = None
+        self,
+        seen: Seen,
+        batch: LabelledWindows,
+        taught: Seen | None = None,
+        parts: Sequence[int] = (),
     ) -> Tensor:
+        """`taught` is what the teacher saw, and `parts` are the numbers of the maps."""
         settings = self.settings
         loss = segmentation_loss(
-            logits, batch.labels, settings.bce_weight, batch.known, settings.positive_weight
+            seen.logits, batch.labels, settings.bce_weight, batch.known, settings.positive_weight
         )
-        if teacher is None:
+        if taught is not None:
+            kd = distillation_loss(seen.logits, taught.logits, settings.kd_temperature)
+            loss = settings.kd_weight * (settings.kd_scale * kd) + (1 - settings.kd_weight) * loss
+        if seen.maps is None:
             return loss
-        with torch.no_grad():
-            taught = teacher(batch.frames)
-        kd = settings.kd_scale * distillation_loss(logits, taught, settings.kd_temperature)
-        return settings.kd_weight * kd + (1 - settings.kd_weight) * loss
+        newest = slice(-seen.maps.shape[1], None)
+        numbers = None if batch.parts is None else batch.parts[:, newest]
+        true, blend = cover(batch.labels[:, newest], numbers, parts), None
+        if taught is not None and taught.maps is not None:
+            blend = true.lerp(taught.maps.clamp(FAINT, 0).exp(), settings.kd_weight)
+        return loss + settings.part_weight * part_loss(seen.maps, true, blend)
 
     def learn(
         self,
@@ -98,7 +109,10 @@ class Lesson:
             random = Randomness(int(seed), self.device)
             still = random.numpy.random(len(part)) < self.settings.still
             batch = self.augment(self.training.batch(part, self.device, still), overlaid, random)
-            loss = self.loss(network(batch.frames), batch, teacher) * len(part) / len(numbers)
+            with torch.no_grad():
+                taught = teacher.see(batch.frames, mapped=TAUGHT) if teacher else None
+            seen = network.see(batch.frames, mapped=TAUGHT)
+            loss = self.loss(seen, batch, taught, network.parts) * len(part) / len(numbers)
             return torch.autograd.grad(loss, parameters)
 
         count = max(2 if self.device.type == "cpu" else 1, math.ceil(len(numbers) / self.pass_size))
@@ -111,20 +125,29 @@ class Lesson:
 
     @torch.no_grad()
     def validate(self, network: SegmenterNetwork) -> dict[str, float]:
-        """Loss, and IoU and Dice a frame, on held-out windows without augmentation."""
+        """Loss, and IoU and Dice a frame, on held-out windows without augmentation.
+
+        With parts, also the mean distance in pixels from each one's centroid to the true one.
+        """
         network.eval()
         count = min(len(self.validation), self.settings.validation_windows or len(self.validation))
         numbers = np.linspace(0, len(self.validation) - 1, count).round().astype(int)
-        loss, ious = 0.0, []
+        loss, ious, misses = 0.0, [], []
         for part in np.array_split(numbers, math.ceil(count / self.pass_size)):
             batch = self.validation.batch(part, self.device)
-            logits = network(batch.frames)
-            loss += self.loss(logits, batch).item() * len(part) / count
+            logits, maps = seen = network.see(batch.frames)
+            loss += self.loss(seen, batch, parts=network.parts).item() * len(part) / count
+            if maps is not None:
+                true = cover(batch.labels, batch.parts, network.parts)
+                gaps = (poses(maps) - poses(true.log()))[..., :2].norm(dim=-1)
+                misses += gaps[true.sum((-2, -1)) > 0].tolist()
             known = True if batch.known is None else batch.known > 0
             found, truth = (logits > 0) & known, (batch.labels > 0) & known
             ious.append(mask_iou(found.cpu().numpy(), truth.cpu().numpy()))
         iou = np.concatenate(ious)
-        return {"loss": loss, "iou": float(iou.mean()), "dice": float((2 * iou / (1 + iou)).mean())}
+        dice = 2 * iou / (1 + iou)
+        scores = {"loss": loss, "iou": float(iou.mean()), "dice": float(dice.mean())}
+        return scores | ({"part_error": float(np.mean(misses))} if misses else {})
 
 
 def fit(

@@ -1,12 +1,23 @@
 """What every segmenter network shares: encode each frame, run the ConvLSTMs, decode."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from tstm.augment.basic import to_channels_first
 from tstm.core.types import Frames, Masks, check_windows
 from tstm.segment.convlstm import ConvLstm
+from tstm.segment.parts import PartHead
 from tstm.segment.settings import Architecture
+
+
+class Seen(NamedTuple):
+    logits: Tensor
+    """Of the mask, [B, k, H, W]."""
+    maps: Tensor | None = None
+    """Of its parts, [B, k, P, H/4, W/4]: see `segment.parts`."""
 
 
 class SegmenterNetwork(nn.Module):
@@ -16,7 +27,12 @@ class SegmenterNetwork(nn.Module):
         super().__init__()
         self.settings, self.window, self.size = settings, window, size
         layers = (ConvLstm(lstm_width, settings.lstm_gate) for _ in range(settings.lstm_layers))
-        self.lstms = nn.ModuleList(layers)
+        self.lstms, self.width = nn.ModuleList(layers), lstm_width
+        self.parts: tuple[int, ...] = ()
+        """The labels' number for each of its maps."""
+
+    def add_parts(self, parts: Sequence[int]) -> None:
+        self.parts, self.part_head = tuple(parts), PartHead(self.width, len(parts))
 
     def encode(self, frames: Tensor) -> list[Tensor]:
         """Frames [N, 3, H, W] in 0..1 to the ConvLSTM's input, then anything `decode` needs."""
@@ -32,15 +48,27 @@ class SegmenterNetwork(nn.Module):
 
     def forward(self, windows: Tensor, newest: int | None = None) -> Tensor:
         """Windows [B, k, 3, H, W] in 0..255 to logits [B, k, H, W], or of the newest frames."""
-        return self.logits(self.features(windows), windows.shape[1], newest)
+        return self.finish(self.features(windows), windows.shape[1], newest, mapped=0).logits
+
+    def see(self, windows: Tensor, newest: int | None = None, mapped: int | None = None) -> Seen:
+        """`forward`, with any parts' maps for the same frames, or for the newest `mapped`."""
+        if not self.parts:
+            return Seen(self(windows, newest))
+        return self.finish(self.features(windows), windows.shape[1], newest, mapped)
 
     def features(self, windows: Tensor) -> list[Tensor]:
         """`encode` of every frame, time-major, so that each step of the ConvLSTM is one block."""
         frames = (windows.permute(1, 0, 3, 4, 2).flatten(0, 1) / 255).permute(0, 3, 1, 2)
         return self.encode(frames.contiguous(memory_format=torch.channels_last))
 
-    def logits(self, encoded: list[Tensor], frames: int, newest: int | None = None) -> Tensor:
-        """Finish `forward` from time-major features, [frames * B, ...] each."""
+    def finish(
+        self,
+        encoded: list[Tensor],
+        frames: int,
+        newest: int | None = None,
+        mapped: int | None = None,
+    ) -> Seen:
+        """`see` from time-major features, [frames * B, ...] each."""
         newest = newest or frames
         features, *skips = encoded
         batch = features.shape[0] // frames
@@ -48,9 +76,13 @@ class SegmenterNetwork(nn.Module):
         for lstm in self.lstms:
             hidden = lstm(hidden)
         if newest < frames:  # even a whole slice would cost its gradient a copy
-            skips = [skip[(frames - newest) * batch :] for skip in skips]
-        logits = self.decode(torch.cat(hidden[-newest:]), *skips)
-        return logits[:, 0].unflatten(0, (newest, batch)).transpose(0, 1)
+            features, *skips = (each[(frames - newest) * batch :] for each in encoded)
+        states = torch.cat(hidden[-newest:])
+        found = [self.decode(states, *skips)[:, 0]]
+        if self.parts and mapped != 0:
+            rows = slice(-(mapped or newest) * batch, None)
+            found.append(self.part_head(states[rows] + features[rows]).contiguous())
+        return Seen(*(each.unflatten(0, (-1, batch)).transpose(0, 1) for each in found))
 
     @torch.no_grad()
     def segment(self, windows: Frames) -> Masks:

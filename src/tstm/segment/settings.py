@@ -51,6 +51,11 @@ class SegmenterSettings(Settings):
     """Off: no teacher, and the student learns from the labels alone."""
     inherit: bool = False
     """Start the student from the teacher's layers of the same name and shape."""
+    parts: int = Field(0, ge=0, le=64)
+    """Most parts of the labels that it tells apart. A glimpse then comes with each one's pose. 1
+    merges them all, and 0 finds the mask alone."""
+    part_weight: float = Field(0.2, gt=0, le=100)
+    """Weight of the parts' loss beside the mask's."""
     bce_weight: float = Field(0.5, ge=0, le=1)
     """nu: the share of cross-entropy beside Dice."""
     positive_weight: float = Field(1.0, gt=0, le=1000)

@@ -1,5 +1,6 @@
 """Build, save and load segmenter networks."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,12 @@ ARCHITECTURES = {"paper": PaperNetwork, "compact": CompactNetwork}
 
 
 def build_segmenter(
-    settings: Architecture, window: int, size: int, seed: int = 0
+    settings: Architecture, window: int, size: int, seed: int = 0, parts: Sequence[int] = ()
 ) -> SegmenterNetwork:
     with seeded_weights(seed):
         network = ARCHITECTURES[settings.architecture](settings, window, size)
+        if parts:
+            network.add_parts(parts)
     return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -29,13 +32,15 @@ def pack_segmenter(network: SegmenterNetwork) -> dict[str, Any]:
         "network": network.settings.model_dump(include=set(Architecture.model_fields)),
         "window": network.window,
         "size": network.size,
+        "parts": list(network.parts),
         "weights": network.state_dict(),
     }
 
 
 def unpack_segmenter(state: dict[str, Any]) -> SegmenterNetwork:
     """The frozen network, on the CPU."""
-    network = build_segmenter(Architecture(**state["network"]), state["window"], state["size"])
+    settings, parts = Architecture(**state["network"]), state.get("parts", ())
+    network = build_segmenter(settings, state["window"], state["size"], parts=parts)
     network.load_state_dict(state["weights"])
     return network.eval().requires_grad_(False)
 

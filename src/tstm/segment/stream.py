@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from tstm.core.types import Frames
-from tstm.segment.network import SegmenterNetwork
+from tstm.segment.network import Seen, SegmenterNetwork
 
 
 class SegmenterStream:
@@ -14,10 +14,8 @@ class SegmenterStream:
     def __init__(self) -> None:
         self._last: tuple[Frames, list[Tensor]] | None = None
 
-    def logits(
-        self, network: SegmenterNetwork, windows: Frames, frames: Tensor, newest: int
-    ) -> Tensor:
-        """`network(frames, newest)`, where `frames` is `windows` as a float tensor."""
+    def see(self, network: SegmenterNetwork, windows: Frames, frames: Tensor, newest: int) -> Seen:
+        """`network.see(frames, newest)`, where `frames` is `windows` as a float tensor."""
         batch, length = windows.shape[:2]
         last = self._last  # read once, since another thread may replace it
         if last is not None and np.array_equal(last[0][:, 1:], windows[:, :-1]):
@@ -26,4 +24,4 @@ class SegmenterStream:
         else:
             encoded = network.features(frames)
         self._last = windows.copy(), encoded
-        return network.logits(encoded, length, newest)
+        return network.finish(encoded, length, newest)

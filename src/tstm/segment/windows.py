@@ -19,6 +19,8 @@ class LabelledWindows(NamedTuple):
     """Float [B, k, H, W]."""
     known: Tensor | None
     """0 on pixels without a label; None if every pixel has one."""
+    parts: Tensor | None = None
+    """The labels' part numbers, uint8 [B, k, H, W]."""
 
 
 class WindowSet:
@@ -33,6 +35,8 @@ class WindowSet:
             raise UserError("A clip has no masks. Give every clip masks, or use --labels motion.")
         self.frames = np.concatenate([clip.frames for clip in clips])
         self.masks = np.concatenate(masks)
+        parts = [clip.parts for clip in clips if clip.parts is not None]
+        self.parts = np.concatenate(parts) if len(parts) == len(clips) else None
         self.void = None
         if any(clip.void is not None for clip in clips):
             pairs = zip(clips, masks, strict=True)
@@ -58,7 +62,8 @@ class WindowSet:
         frames = to_channels_first(torch.from_numpy(self.frames[rows]).to(device))
         labels = torch.from_numpy(self.masks[rows]).to(device).float()
         known = None if self.void is None else torch.from_numpy(~self.void[rows]).to(device).float()
-        return LabelledWindows(frames, labels, known)
+        parts = None if self.parts is None else torch.from_numpy(self.parts[rows]).to(device)
+        return LabelledWindows(frames, labels, known, parts)
 
 
 def split_clips(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Clip], list[Clip]]:
