@@ -13,6 +13,7 @@ from tstm.rl.collect import Collector
 from tstm.rl.replay import Replay
 from tstm.run.job import EnvFacts
 from tstm.run.policy_file import build_learner
+from tstm.segment.network import Seen
 from tstm.segment.store import build_segmenter
 from tstm.tensors.randomness import CPU
 
@@ -24,7 +25,7 @@ class Filled:
         student.eval().requires_grad_(False)
         if knows_toy:
             student.features = lambda windows: [windows.transpose(0, 1).flatten(0, 1)]
-            student.logits = orange
+            student.finish = orange
         else:
             student.head.bias.zero_()
         facts = EnvFacts([-1, -1], [1, 1], 1, 10, True, least_reward_scale=0)
@@ -33,7 +34,7 @@ class Filled:
         collector = Collector(make_env, self.learner.policy, self.setup.feed, 0)
         self.replay = Replay(self.setup.feed, 2, 200, CPU)
         while episodes:
-            rows, _, total = collector.collect(at_once, at_once)
+            ((rows, _, total),) = collector.collect(at_once, at_once)
             self.replay.add(rows)
             episodes -= total is not None
 
@@ -42,6 +43,6 @@ class Filled:
         return copy.deepcopy(self.setup.random.numpy).integers(0, self.replay.count - 1, count)
 
 
-def orange(encoded, frames, newest=None):
+def orange(encoded, frames, newest=None, mapped=None):
     pictures = encoded[0].unflatten(0, (frames, -1)).transpose(0, 1)[:, -(newest or frames) :]
-    return torch.where((pictures[:, :, 0] > 200) & (pictures[:, :, 2] < 50), 9.0, -9.0)
+    return Seen(torch.where((pictures[:, :, 0] > 200) & (pictures[:, :, 2] < 50), 9.0, -9.0))

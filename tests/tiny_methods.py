@@ -78,7 +78,7 @@ def rig(method, changes=None, recipe="paper", device="cpu"):
     replay = Replay(setup.feed, 2, 100, setup.device)
     collector = Collector(lambda: env, learner.policy, setup.feed, 0)
     for steps in (10, 10, 5):
-        replay.add(collector.collect(steps, 0 if needs.rollout else steps)[0])
+        replay.add(collector.collect(steps, 0 if needs.rollout else steps)[0].rows)
     return Rig(learner, setup, replay)
 
 

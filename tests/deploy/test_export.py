@@ -36,7 +36,8 @@ def untrained(method="tstm", recipe="quick", settings=None):
     chosen = resolve_recipe("toy", recipe, small | {"method": method} | (settings or {}))
     segmenter = None
     if chosen.needs.segmenter:
-        segmenter = build_segmenter(chosen.segmenter.student, chosen.window, SIZE).eval()
+        student, parts = chosen.segmenter.student, range(1, min(chosen.segmenter.parts, 3) + 1)
+        segmenter = build_segmenter(student, chosen.window, SIZE, parts=parts).eval()
         sample = torch.tensor(windows(chosen.window)).movedim(-1, 2).float()
         with torch.no_grad():
             segmenter.head.bias.zero_()

@@ -30,7 +30,7 @@ def collect(limit, episodes=2, actions=None):
     collector = Collector(lambda: env, learner.policy, setup.feed, 0)
     replay = Replay(setup.feed, setup.actions, 1000, CPU)
     for _ in range(episodes):
-        replay.add(collector.collect(100, 100)[0])
+        replay.add(collector.collect(100, 100)[0].rows)
     return replay, setup, square
 
 

@@ -52,7 +52,7 @@ class Bench:
             for weight in self.sac.target_critic.parameters():
                 weight *= 0.9
         make_env = partial(find_task("toy:ToyClutter-v0").make, "train", recipe.env)
-        self.rows = Collector(make_env, self.learner.policy, setup.feed, 0).collect(10, 10).rows
+        self.rows = Collector(make_env, self.learner.policy, setup.feed, 0).collect(10, 10)[0].rows
         self.replay = Replay(setup.feed, 2, 20, CPU)
         self.replay.add(self.rows)
 

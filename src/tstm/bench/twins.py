@@ -79,7 +79,7 @@ class Subject:
         parts, (learner, setup) = [], self.learner()
         with closing(self.collector(learner.policy, setup)) as collector:
             while steps:
-                parts.append(collector.collect(steps, steps)[0])
+                parts.append(collector.collect(steps, steps)[0].rows)
                 steps -= int((parts[-1]["age"] > 0).sum())
         return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 

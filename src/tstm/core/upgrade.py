@@ -19,6 +19,8 @@ _ADDED_IN_2: Flat = {
     "segmenter.parts": 0,
     "segmenter.part_weight": 0.2,
     "networks.normalise": False,
+    "loop.envs": 1,
+    "loop.noise_hold": 1,
 }
 
 
@@ -40,6 +42,7 @@ def _from_1(flat: Flat) -> Flat:
     branches = {name.rpartition(".")[0] for name in flat}
     rates = {f"segmenter.{role}.muon_rate": 6.0 for role in ("teacher", "student")}
     added = {k: v for k, v in (later | rates).items() if k.rpartition(".")[0] in branches}
+    added |= {"least_steps": None} if "steps" in flat else {}
     source = flat.get("labels.source", "simulator")
     used = source if source in ("simulator", "motion", "flow") else "davis"
     unused = tuple(f"labels.{name}." for name in ("motion", "flow", "davis") if name != used)

@@ -10,7 +10,7 @@ from tstm.core.types import Frames, slide_window, start_window
 from tstm.envs.base import PixelEnv
 
 
-@dataclass
+@dataclass(eq=False)
 class Stream:
     """One episode, as far as it has been played."""
 

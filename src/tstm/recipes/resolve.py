@@ -93,7 +93,7 @@ def _merged(
 ) -> dict[str, Any]:
     merged = dict(defaults)
     for _, layer in _layers(task, recipe, overrides):
-        merged |= layer
+        merged |= ({"least_steps": None} if "steps" in layer else {}) | layer
     for name in PATHS:
         if merged.get(name) == "":  # an unset shell variable must not mean the working folder
             raise UserError(f"Setting {name} is empty. Name a folder, or leave it out.")

@@ -12,10 +12,12 @@ from tstm.envs.base import PixelEnv
 from tstm.envs.driver import Driver, Stream
 from tstm.policy.acting import PixelPolicy
 from tstm.rl.feeds import Feed, Moment, Rows
+from tstm.rl.noise import HeldNoise
+from tstm.rl.settings import LoopSettings
 from tstm.tensors.randomness import Randomness
 
 
-class Round(NamedTuple):
+class Stretch(NamedTuple):
     """Consecutive rows of one episode."""
 
     rows: Rows
@@ -26,7 +28,7 @@ class Round(NamedTuple):
 
 @dataclass
 class Collector:
-    """Every episode is a function of the seed, its number and the weights it was given.
+    """Episodes are a function of the seed, their numbers and the weights that they were given.
 
     So nothing here needs saving: a run resumes from an episode's end with the number alone.
     """
@@ -39,7 +41,7 @@ class Collector:
     """Episodes begun."""
     steps: int = 0
     """Steps taken."""
-    hold: int = 1
+    settings: LoopSettings = field(default_factory=LoopSettings)
     rollout: int | None = None
     """Pause at each multiple of this many steps, where an on-policy learner must update."""
     _driver: Driver = field(init=False, repr=False)
@@ -56,49 +58,68 @@ class Collector:
     @torch.no_grad()
     def collect(
         self, steps: int, random_steps: int, weights: dict[str, np.ndarray] | None = None
-    ) -> Round:
-        """Up to `steps` steps of one episode, the first `random_steps` with random actions."""
+    ) -> list[Stretch]:
+        """Up to `steps` steps of `envs` episodes, the first `random_steps` with random actions."""
         if weights is not None:
             self.policy.actor.load_state_dict({n: torch.from_numpy(w) for n, w in weights.items()})
         if self.rollout:
             steps = min(steps, self.rollout - self.steps % self.rollout)
-        seen = [] if self._driver.running else [self._begin()]
-        (stream,) = self._driver.streams
+        driver = self._driver
+        self._seen: dict[Stream, list[tuple]] = {stream: [] for stream in driver.running}
+        if not driver.running:
+            self._begin(min(self.settings.envs, steps))
         with GlobalGenerators(derive_seed(self.seed, "exploring", self.steps)):
-            while steps and not stream.ended:
-                action, kept = self._choose(stream, at_random=random_steps > 0)
-                self._driver.step([action])
-                seen.append(self._see(stream, kept))
-                steps, random_steps, self.steps = steps - 1, random_steps - 1, self.steps + 1
-        moments, *outcomes = map(list, zip(*seen, strict=True))
+            while steps and (running := driver.running):
+                actions, kept = self._choose(running, at_random=random_steps > 0)
+                for stream in running[steps:]:  # the run's last steps do not go round
+                    driver.streams.remove(stream)
+                running = running[:steps]
+                driver.step(actions[:steps])
+                self._see(running, kept[:steps])
+                taken = len(running)
+                steps, random_steps = steps - taken, random_steps - taken
+                self.steps += taken
+        first = self.episodes - len(self._seen) + 1
+        return [self._stretch(stream, first + i) for i, stream in enumerate(self._seen)]
+
+    def close(self) -> None:
+        self._driver.close()
+
+    def _begin(self, count: int) -> None:
+        first, self.episodes = self.episodes + 1, self.episodes + count
+        streams = self._driver.begin(range(first, first + count))
+        self._random = Randomness(derive_seed(self._driver.seed, first), self.policy.device)
+        self._noise = HeldNoise(self._random, self.settings.noise_hold)
+        self._held = np.zeros((count, len(streams[0].env.action_low)), np.float32)
+        self.policy.forget()
+        self._seen = {stream: [] for stream in streams}
+        self._see(streams, self._held)
+
+    def _choose(self, running: list[Stream], at_random: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The actions to take, and the form of them that the replay keeps."""
+        if not at_random:
+            actions, kept = self.policy.actor.explore(self._views, self._noise)
+            return actions.cpu().numpy(), kept.cpu().numpy()
+        if running[0].age % self.settings.hold == 0:
+            self._held = self._random.numpy.uniform(-1, 1, self._held.shape).astype(np.float32)
+        held = self._held[[self._driver.streams.index(stream) for stream in running]]
+        return held, held
+
+    def _see(self, streams: list[Stream], actions: np.ndarray) -> None:
+        views, masks = self.policy.look(np.stack([stream.window for stream in streams]))
+        for i, stream in enumerate(streams):
+            moment = Moment(stream.frame.copy(), views[i], None if masks is None else masks[i])
+            self._seen[stream].append(
+                (moment, stream.age, actions[i], stream.reward, stream.terminated)
+            )
+        going_on = [not stream.ended for stream in streams]
+        self._views = views if all(going_on) else views[going_on]
+
+    def _stretch(self, stream: Stream, episode: int) -> Stretch:
+        moments, *outcomes = map(list, zip(*self._seen[stream], strict=True))
         rows = dict(
             zip(("age", "action", "reward", "terminated"), map(np.array, outcomes), strict=True)
         )
         rows["reward"] = rows["reward"].astype(np.float32)
         rows |= self.feed.write(moments, self._random)
-        return Round(rows, self.episodes, stream.total if stream.ended else None)
-
-    def close(self) -> None:
-        self._driver.close()
-
-    def _begin(self) -> tuple:
-        self.episodes += 1
-        (stream,) = self._driver.begin([self.episodes])
-        self._random = Randomness(derive_seed(self._driver.seed, self.episodes), self.policy.device)
-        self._held = np.zeros_like(stream.env.action_low)
-        self.policy.forget()
-        return self._see(stream, self._held)
-
-    def _choose(self, stream: Stream, at_random: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The action to take, and the form of it that the replay keeps."""
-        if not at_random:
-            action, kept = self.policy.actor.explore(self._views, self._random)
-            return action[0].cpu().numpy(), kept[0].cpu().numpy()
-        if stream.age % self.hold == 0:
-            self._held = self._random.numpy.uniform(-1, 1, self._held.shape).astype(np.float32)
-        return self._held, self._held
-
-    def _see(self, stream: Stream, action: np.ndarray) -> tuple:
-        self._views, masks = self.policy.look(stream.window[None])
-        moment = Moment(stream.frame, self._views[0], None if masks is None else masks[0])
-        return moment, stream.age, action, stream.reward, stream.terminated
+        return Stretch(rows, episode, stream.total if stream.ended else None)

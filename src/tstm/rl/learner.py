@@ -42,12 +42,12 @@ def as_metrics(result: object) -> Metrics:
     return metrics
 
 
-@dataclass(frozen=True)
+@dataclass
 class Setup:
     actions: int
     action_repeat: int
     steps: int
-    """Agent steps in the whole run."""
+    """Agent steps in the whole run. They become fewer when it is going to end early."""
     networks: NetworkSettings
     sac: SacSettings
     feed: Feed
@@ -60,6 +60,11 @@ class Setup:
         """What `normalise_reward` divides by."""
         least = self.action_repeat if self.least_reward_scale is None else self.least_reward_scale
         return max(least, replay.largest_reward) or 1
+
+    @property
+    def discount(self) -> float:
+        assert self.sac.discount is not None  # `build_learner` has applied the rule
+        return self.sac.discount
 
     def trunk(self) -> Trunk:
         """The usual one, with new weights."""

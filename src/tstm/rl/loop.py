@@ -8,20 +8,23 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from tstm.core import console
 from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.metrics import MetricsLog, read_metrics
 from tstm.core.runs import SNAPSHOT
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.workers import Worker
-from tstm.rl.collect import Collector, Round
+from tstm.rl.collect import Collector, Stretch
 from tstm.rl.gpu_modes import accelerated_update
 from tstm.rl.learner import Learner, Setup, Stateful, as_metrics
+from tstm.rl.plateau import is_flat, last_step
 from tstm.rl.replay import Replay
 from tstm.rl.settings import EvaluationSettings, LoopSettings
 from tstm.tensors.checkpoint import fitting, load_checkpoint, load_optimiser, save_checkpoint
@@ -32,7 +35,7 @@ KEPT_REPLAY = 200e6
 
 
 class Rounds(NamedTuple):
-    start: Callable[[int, int], Callable[[], Round]]
+    start: Callable[[int, int], Callable[[], list[Stretch]]]
     """Starts collecting (steps, random steps) and returns the function that waits for the rows."""
     close_env: Callable[[], object]
     """Between episodes. The next round opens another."""
@@ -51,80 +54,120 @@ class Counters:
     episodes: int = 0
     updates: int = 0
     metric_rows: int = 0
+    flat_at: int = 0
+    """The step at which the return was found flat."""
 
 
 class Training:
     """A learner, its replay and its counters, restored from `folder` if it holds a snapshot."""
 
     def __init__(
-        self, folder: Path, learner: Learner, setup: Setup, replay: Replay, settings: LoopSettings
+        self,
+        folder: Path,
+        learner: Learner,
+        setup: Setup,
+        replay: Replay,
+        settings: LoopSettings,
+        least_steps: int | None = None,
     ) -> None:
         self.folder, self.learner, self.setup = folder, learner, setup
-        self.replay, self.settings = replay, settings
+        self.replay, self.settings, self.least_steps = replay, settings, least_steps
         self.counters, self.seconds = Counters(), 0.0
         self._update = accelerated_update(learner, setup)
         self._parts = learner.parts | {"random": setup.random}
         self._snapshot = folder / SNAPSHOT
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
+        self._rows: list[dict[str, Any]] = []
         if self._snapshot.exists():
             self._restore()
 
     def run(
         self,
         collector: Collector,
-        until: int,
+        until: int | None,
         threads: int,
         apart: bool,
         snapshot_seconds: float,
         interim: Interim,
     ) -> None:
-        """Train to the first episode's end at or after step `until`, or to the run's last step.
+        """Train to the run's last step. With `until`, only to the first episode's end at or after
+        that step, or until the return is flat.
 
         `apart`: a worker collects.
         """
-        done, settings, total = self.counters, self.settings, self.setup.steps
-        if done.steps >= until:
+        done, setup = self.counters, self.setup
+
+        def arrived() -> bool:
+            paused = until is not None and (done.steps >= until or done.flat_at > 0)
+            return paused or done.steps >= setup.steps
+
+        if arrived():
             return
         self._seed, saved_at = collector.seed, time.monotonic()
         started = saved_at - self.seconds
         with (
             MetricsLog(self.folder, "agent_step", keep=done.metric_rows) as log,
-            progress("rl", total, "agent steps", done.steps) as bar,
+            progress("rl", setup.steps, "agent steps", done.steps) as bar,
             self._rounds(collector, threads, apart) as rounds,
         ):
-            episode_start = done.steps
-            while episode_start < until:
-                random_steps = max(settings.random_steps - done.steps, 0)
-                finish_round = rounds.start(min(settings.round, total - done.steps), random_steps)
-                if settings.overlap:
-                    self._catch_up()
-                rows, episode, episode_return = finish_round()
-                self.replay.add(rows, episode)
-                added = int((rows["age"] > 0).sum())
-                done.steps += added
-                if not settings.overlap or done.steps == total:
-                    self._catch_up()
-                bar.update(added)
-                if episode_return is None and done.steps < total:
-                    continue
-
-                done.episodes += 1
-                row: dict[str, float] = {"agent_step": done.steps, "episode": done.episodes}
-                row["updates"] = done.updates
-                row |= self._mean_metrics()
-                if interim.settings.is_due(episode_start, done.steps, total):
+            while not arrived():
+                before = done.steps
+                rows = self._play(rounds, bar.update)
+                if interim.settings.is_due(before, done.steps, setup.steps):
                     rounds.close_env()  # some simulators allow one instance
-                    row |= interim.scores()
-                if episode_return is not None:
-                    row["return"] = episode_return
-                    bar.set_postfix_str(f"return {episode_return:.4g}", refresh=False)
+                    rows[-1] |= interim.scores()
                 self.seconds = time.monotonic() - started
-                log.write(row | {"seconds": round(self.seconds, 2)})
-                episode_start = done.steps
-                if done.steps >= until or time.monotonic() - saved_at >= snapshot_seconds:
+                for row in rows:
+                    log.write(row | {"seconds": round(self.seconds, 2)})
+                if returns := [row["return"] for row in rows if "return" in row]:
+                    bar.set_postfix_str(f"return {fmean(returns):.4g}", refresh=False)
+                self._rows += rows
+                self._end_early_if_flat()
+                bar.total = setup.steps
+                if arrived() or time.monotonic() - saved_at >= snapshot_seconds:
                     done.metric_rows = log.sync()
                     self._save()
                     saved_at = time.monotonic()
+
+    def _play(self, rounds: Rounds, count: Callable[[int], object]) -> list[dict[str, Any]]:
+        """Collect and update until the next episodes end. Give a row of metrics for each."""
+        done, settings, total = self.counters, self.settings, self.setup.steps
+        ended: list[dict[str, Any]] = []
+        while not ended:
+            steps = (
+                total - done.steps if settings.envs > 1 else min(settings.round, total - done.steps)
+            )
+            finish_round = rounds.start(steps, max(settings.random_steps - done.steps, 0))
+            if settings.overlap:
+                self._catch_up()
+            stretches = finish_round()
+            added = [int((stretch.rows["age"] > 0).sum()) for stretch in stretches]
+            last = done.steps + sum(added) == total
+            for stretch, steps in zip(stretches, added, strict=True):
+                self.replay.add(stretch.rows, stretch.episode)
+                done.steps += steps
+                if stretch.total is not None or last:
+                    done.episodes += 1
+                    row = {"agent_step": done.steps, "episode": done.episodes}
+                    ended.append(row | ({} if stretch.total is None else {"return": stretch.total}))
+            if not settings.overlap or last:
+                self._catch_up()
+            count(sum(added))
+        shared = {"updates": done.updates} | self._mean_metrics()
+        return [row | shared for row in ended]
+
+    def _end_early_if_flat(self) -> None:
+        done, least = self.counters, self.least_steps
+        if not least or done.flat_at or done.steps < least:
+            return
+        if last_step(done.steps) >= self.setup.steps:
+            return
+        episodes = [(row["agent_step"], row["return"]) for row in self._rows if "return" in row]
+        if is_flat(episodes, self.settings.random_steps):
+            done.flat_at, self.setup.steps = done.steps, last_step(done.steps)
+            console.log.info(
+                "The return is flat, so the run will end at step %d.", self.setup.steps
+            )
 
     def finish(self) -> None:
         """Keep what a longer run needs to go on: the networks, and the newest rows."""
@@ -190,9 +233,13 @@ class Training:
     def _restore(self) -> None:
         state = restore_parts(self.folder, self._parts)
         names = [field.name for field in dataclasses.fields(Counters)]
-        self.counters = Counters(*(state["counters"][name] for name in names))
+        self.counters = done = Counters(*(state["counters"].get(name, 0) for name in names))
+        done.flat_at *= self.least_steps is not None  # it may have been given more steps since
+        if done.flat_at:
+            self.setup.steps = last_step(done.flat_at)
         self.replay.load(self.folder / "replay", state["replay"], _fix(self.folder))
-        for row in read_metrics(self.folder)[: self.counters.metric_rows][-1:]:
+        self._rows = read_metrics(self.folder)[: done.metric_rows]
+        for row in self._rows[-1:]:
             self.seconds = row["seconds"]
 
 

@@ -83,7 +83,7 @@ class PpoCore:
         extras: Sequence[nn.Module] = (),
     ) -> None:
         self.settings, self.setup, sizes = settings, setup, setup.networks
-        self.discount = setup.sac.discount if settings.discount is None else settings.discount
+        self.discount = setup.discount if settings.discount is None else settings.discount
         self.updates = 0
         self.trunk = trunk or setup.trunk()
         self.actor = PpoActor(self.trunk, setup, settings.log_std)

@@ -75,7 +75,7 @@ class Replay:
         self.fields: Rows = {}
         self._resize(size)
         self.count = self._first = self._episode = 0
-        self.largest_reward = 0.0
+        self.largest_reward, self.terminates = 0.0, False
         self._files: list[tuple[int, int]] = []
 
     def add(self, rows: Rows, episode: int = 0) -> None:
@@ -92,6 +92,7 @@ class Replay:
         self._put(self.count, rows)
         self.count = count
         self.largest_reward = max(self.largest_reward, float(np.abs(rows["reward"]).max()))
+        self.terminates |= bool(rows["terminated"].any())
 
     def _resize(self, size: int) -> None:
         """Before the ring has wrapped, when each row still lies in the slot of its own number."""
@@ -191,7 +192,7 @@ class Replay:
             self._files.append((first, first + len(rows)))
             save_checkpoint(_file(folder, *self._files[-1]), fields)
         state = {"files": self._files, "count": self.count, "size": self.size}
-        return state | {"largest_reward": self.largest_reward}
+        return state | {"largest_reward": self.largest_reward, "terminates": self.terminates}
 
     def prune(self, folder: Path) -> None:
         """Delete the files that the snapshot just written no longer names."""
@@ -206,7 +207,7 @@ class Replay:
             fields = load_checkpoint(_file(folder, start, stop), fix)
             self._put(start, {name: tensor.numpy() for name, tensor in fields.items()})
         self.count, self.largest_reward = state["count"], state["largest_reward"]
-        self._first = self._files[0][0]
+        self._first, self.terminates = self._files[0][0], state.get("terminates", False)
 
     def _put(self, first: int, rows: Rows) -> None:
         slots = (first + np.arange(len(rows["age"]))) % self.size

@@ -100,7 +100,7 @@ class SacCore:
         self.settings = settings = setup.sac
         self.setup, self.random, sizes = setup, setup.random, setup.networks
         self.actor_trains_trunk = actor_trains_trunk and not settings.share_features
-        self.updates = 0
+        self.updates, self.pessimism = 0, settings.pessimism or 0.0
 
         trunk = trunk or setup.trunk()
         self.critic = Critic(trunk, setup.actions, sizes)
@@ -150,8 +150,10 @@ class SacCore:
     def sample(self, replay: Replay, pairs: Pairs | None = None) -> Batch:
         settings = self.settings
         batch = replay.sample(
-            settings.batch, self.random, settings.n_step, settings.discount, pairs
+            settings.batch, self.random, settings.n_step, self.setup.discount, pairs
         )
+        if settings.pessimism is None:  # a value that is too high would then risk the episode
+            self.pessimism = float(replay.terminates)
         if settings.normalise_reward:
             batch.reward.div_(self.setup.reward_scale(replay))
         return batch
@@ -244,9 +246,9 @@ class SacCore:
         self.log_alpha.data.copy_(state["log_alpha"])
 
     def _pool(self, values: Tensor) -> Tensor:
-        if self.settings.pessimism == 1:
+        if self.pessimism == 1:
             return values.amin(1)
-        return torch.lerp(values.mean(1), values.amin(1), self.settings.pessimism)
+        return torch.lerp(values.mean(1), values.amin(1), self.pessimism)
 
 
 def adam(

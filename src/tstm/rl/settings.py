@@ -10,8 +10,8 @@ class SacSettings(Settings):
     """Transitions in an update."""
     updates_per_step: float = Field(1.0, gt=0, le=100)
     """Updates for each agent step."""
-    discount: float = Field(0.99, ge=0, lt=1)
-    """gamma, for one agent step."""
+    discount: float | None = Field(0.99, ge=0, lt=1)
+    """gamma, for one agent step; none: 1 - 5 / (agent steps in an episode), from 0.95 to 0.99."""
     n_step: int = Field(1, ge=1, le=100)
     """Agent steps of reward in a target."""
     lr: float = Field(1e-3, gt=0, le=1)
@@ -36,8 +36,8 @@ class SacSettings(Settings):
     """Target entropy for each action dimension."""
     min_log_std: float = Field(-10.0, ge=-20, lt=2)
     """Lower end of the actor's log standard deviation; the upper is 2."""
-    pessimism: float = Field(1.0, ge=0, le=1)
-    """1 takes the lower of the two Q values, 0 their mean."""
+    pessimism: float | None = Field(1.0, ge=0, le=1)
+    """1 takes the lower of the two Q values, 0 their mean; none: 0 until an episode terminates."""
     shift: int = Field(4, ge=0, le=32)
     """Random shift of a picture, in its own pixels, for the methods that use one."""
     shift_next: bool = True
@@ -92,8 +92,13 @@ class LoopSettings(Settings):
     """Agent steps of random actions before the first update."""
     hold: int = Field(1, ge=1, le=1000)
     """Agent steps for which each of those actions is held."""
+    noise_hold: int = Field(1, ge=1, le=1000)
+    """Most agent steps for which the exploring policy keeps one draw of its noise."""
+    envs: int = Field(1, ge=1, le=256)
+    """Episodes played side by side, in one batch, where the environment allows several."""
     round: int = Field(1, ge=1, le=10_000)
-    """Agent steps collected between updates. A round also ends with its episode."""
+    """Agent steps collected between updates. A round also ends with its episode. With several
+    `envs`, it is always one whole episode of each."""
     overlap: bool = False
     """Collect each round, on another core if there is one, while updating on the rounds before
     it. The numbers do not depend on how many cores there are."""

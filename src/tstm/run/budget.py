@@ -79,7 +79,7 @@ def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
     perception = Perception(recipe.view, recipe.window, size, segmenter)
     feed, rows = make_feed(perception, needs.second_view, job.images), replay_rows(job)
     if with_rl and not job.run.record_file.exists():
-        feed.check(recipe.loop.round)
+        feed.check(recipe.loop.round if recipe.loop.envs == 1 else job.facts.episode_steps)
     layout = row_layout(feed, len(job.facts.action_low))
     frames = 0
     if needs.segmenter or needs.labels:

@@ -16,6 +16,8 @@ def can_end_at(run: RunFolder, steps: int) -> bool:
     if steps > record["settings"]["steps"]:
         _steps_taken(run)
         return True
+    if record["settings"]["least_steps"]:  # its `steps` were only a limit
+        return steps > _steps_taken(run)
     if "earlier_steps" not in record or run.stage_summary("rl") is not None:
         return False
     if steps < (taken := _steps_taken(run)):
@@ -37,7 +39,7 @@ def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, A
         book.retire(*undone)
     if "evaluation.episodes" in more:
         book.drop_own()
-    settings["steps"] = recipe.steps
+    settings["steps"], settings["least_steps"] = recipe.steps, recipe.least_steps
     settings["evaluation"]["episodes"] = recipe.evaluation.episodes
     run.amend(entries | {"settings": settings})
 

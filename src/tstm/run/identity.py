@@ -78,6 +78,7 @@ def as_begun(run: RunFolder, recipe: Recipe, about: dict[str, Any]) -> Recipe:
     if then["base"] != asked["base"] or record["settings"].get("method") != recipe.method:
         return recipe
     named, today = {"seed", *then["names"], *asked["names"]}, flatten(recipe.stored())
+    named |= {"least_steps"} if "steps" in named else set()
     stored = flatten(record["settings"]).items()
     kept = {key: value for key, value in stored if key not in named and today.get(key) != value}
     return validate(nest(today | kept)) if kept else recipe
@@ -95,8 +96,9 @@ def additions(
     stored = flatten(names | validate(record["settings"]).stored())
     wanted = flatten({"task": task} | recipe.stored())
     more = [name for name in ("steps", "evaluation.episodes") if name in given]
-    more = [name for name in more if wanted[name] != stored[name]]
-    free = ["replay.on_disk", *more]
+    exactly = "steps" in more and stored["least_steps"] and not wanted["least_steps"]
+    more = [n for n in more if wanted[n] != stored[n] or (exactly and n == "steps")]
+    free = ["replay.on_disk", *more, *["least_steps"] * bool(exactly)]
     if record.get("backgrounds", {}).get("fingerprint", 0) == images.describe().get("fingerprint"):
         free.append("backgrounds")
     if changes := differences(stored, wanted | {name: stored[name] for name in free}):

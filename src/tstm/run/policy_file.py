@@ -54,6 +54,10 @@ def build_learner(
     clips: list[Clip] | None = None,
 ) -> tuple[Learner, Setup]:
     perception = Perception(recipe.view, recipe.window, recipe.env.size, segmenter).to(device)
+    sac = recipe.sac
+    if sac.discount is None:  # TD-MPC2's rule
+        discount = min(max(1 - 5 / facts.episode_steps, 0.95), 0.99)
+        sac = sac.model_copy(update={"discount": discount})
     setup = Setup(
         feed=make_feed(perception, recipe.needs.second_view, images),
         actions=len(facts.action_low),
@@ -61,7 +65,7 @@ def build_learner(
         least_reward_scale=facts.least_reward_scale,
         steps=recipe.steps,
         networks=recipe.networks,
-        sac=recipe.sac,
+        sac=sac,
         random=Randomness(derive_seed(recipe.seed, "updates"), device),
         clips=clips or [],
     )

@@ -60,7 +60,7 @@ def label_its_frames(job: TaskJob, folder: Path) -> Summary:
 def learn(job: TaskJob, folder: Path) -> Summary:
     student = "refine_student" if job.recipe.refines else job.recipe.first_student
     recipe, learner, setup = _learner(job, student)
-    training = _train(job, recipe, learner, setup, folder, recipe.steps)
+    training = _train(job, recipe, learner, setup, folder)
     training.finish()
     if job.run.evaluation_file.exists() or job.run.scores_folder.exists():  # RL was repeated
         ScoreBook(job.run).retire()
@@ -76,17 +76,25 @@ def _learner(job: TaskJob, student: str) -> tuple[Recipe, Learner, Setup]:
 
 
 def _train(
-    job: TaskJob, recipe: Recipe, learner: Learner, setup: Setup, folder: Path, until: int
+    job: TaskJob,
+    recipe: Recipe,
+    learner: Learner,
+    setup: Setup,
+    folder: Path,
+    until: int | None = None,
 ) -> Training:
     rollout = recipe.needs.rollout
-    loop = recipe.loop.model_copy(update={"random_steps": 0, "overlap": False} if rollout else {})
+    on_policy = {"random_steps": 0, "overlap": False, "envs": 1, "noise_hold": 1}
+    loop = recipe.loop.model_copy(update=on_policy if rollout else {})
+    if loop.envs > 1 and not job.task.conduct(recipe.env).side_by_side:
+        loop = loop.model_copy(update={"envs": 1})
     disk = folder if recipe.replay.on_disk else None
     kept = 0 if rollout else min(recipe.steps, recipe.replay.capacity)
     replay = Replay(setup.feed, setup.actions, replay_rows(job), job.device, disk, kept)
-    training = Training(folder, learner, setup, replay, loop)
+    training = Training(folder, learner, setup, replay, loop, recipe.least_steps)
     done, policy = training.counters, learner.policy
     collector = Collector(
-        job.make_env, policy, setup.feed, recipe.seed, done.episodes, done.steps, loop.hold, rollout
+        job.make_env, policy, setup.feed, recipe.seed, done.episodes, done.steps, loop, rollout
     )
     apart = loop.overlap and job.threads > 1 and job.task.fits_a_worker(recipe.env)
     interim = Interim(recipe.evaluation, partial(_interim_scores, job, policy))

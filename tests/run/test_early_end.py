@@ -1,0 +1,95 @@
+"""A run whose return has stopped rising ends early."""
+
+import shutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import tiny
+import toy
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tstm
+from tstm.core.metrics import read_metrics
+from tstm.recipes.resolve import resolve_recipe
+from tstm.rl.plateau import is_flat
+from tstm.rl.replay import Replay
+
+STEPS = np.arange(1, 161) * 250
+CURVES = {
+    "solved": (np.minimum(STEPS / 10, 990), 10, True),
+    "rising slowly": (300 * np.log10(STEPS / 250), 10, False),
+    "no reward yet": (0 * STEPS, 0, False),
+    "no better than chance": (0 * STEPS + 200, 30, False),
+    "solved in half of the episodes": (np.minimum(STEPS / 10, 990) * (STEPS % 500 == 0), 10, False),
+    "falling": (np.minimum(STEPS / 10, 990) - 400 * (STEPS > 30_000), 10, False),
+}
+
+
+@pytest.mark.parametrize("name", CURVES)
+@settings(max_examples=10, deadline=None, derandomize=True)
+@given(seed=st.integers(0, 999), scale=st.sampled_from([1e-3, 1, 1e3]), offset=st.integers(-9, 9))
+def test_only_a_steady_return_above_chance_is_flat_in_any_units(name, seed, scale, offset):
+    curve, noise, flat = CURVES[name]
+    returns = scale * (curve + np.random.default_rng(seed).normal(0, noise, 160) + 512 * offset)
+    assert is_flat(list(zip(STEPS, returns, strict=True)), 1000) == flat
+
+
+def test_naming_the_steps_takes_them_all():
+    assert resolve_recipe("x", "paper", {"steps": 9, "least_steps": 5}).least_steps == 5
+    assert resolve_recipe("cheetah_run", "quick", {"steps": 99_000}).least_steps is None
+
+
+class Steering(gym.Wrapper):
+    """Pays for any action but the one before, which held random actions repeat."""
+
+    def reset(self, **options):
+        self.before = None
+        return self.env.reset(**options)
+
+    def step(self, action):
+        frame, _, *rest = self.env.step(action)
+        reward, self.before = float(not np.array_equal(action, self.before)), action
+        return frame, reward, *rest
+
+
+def steering():
+    return Steering(gym.make(toy.TASK))
+
+
+def train(out, recipe, **options):
+    named = tiny.SETTINGS | {"loop.hold": 4, "loop.random_steps": 8, "loop.envs": 2}
+    del named["steps"]
+    options |= {"threads": 1, "evaluate": False, "snapshot_seconds": 0}
+    tstm.train(steering, recipe=recipe, settings=named | {"loop.noise_hold": 1}, out=out, **options)
+    return read_metrics(out / "rl")
+
+
+def test_it_refines_cools_down_and_ends_then_takes_more_steps_if_asked(tmp_path, monkeypatch):
+    recipe = tmp_path / "long.toml"
+    recipe.write_text('base = "smoke"\nsteps = 10_000\nleast_steps = 140\n')
+    rows = train(tmp_path / "whole", recipe)
+    assert (rows[-1]["agent_step"], rows[-1]["updates"]) == (206, 103)  # flat at 144, over 0.7
+    assert (tmp_path / "whole/refine_student/done.json").exists()
+
+    add = Replay.add
+
+    def interrupted(replay, *more):
+        if replay.count > 220:
+            monkeypatch.setattr(Replay, "add", add)
+            raise KeyboardInterrupt
+        add(replay, *more)
+
+    monkeypatch.setattr(Replay, "add", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "resumed", recipe)
+    train(tmp_path / "resumed", recipe)
+    assert tiny.numbers(tmp_path / "resumed") == tiny.numbers(tmp_path / "whole")
+
+    longer = shutil.copytree(tmp_path / "whole", tmp_path / "longer")
+    with pytest.raises(tstm.UserError, match="steps"):
+        train(longer, recipe, steps=200)
+    more = train(longer, recipe, steps=300)
+    assert more[: len(rows)] == rows and more[-1]["agent_step"] == 300
+    assert train(longer, recipe, steps=300) == more
