@@ -54,6 +54,7 @@ def recipe_of(command):
         ("labels", 18, 18),
         ("supervision", 12, 6),
         ("ppo", 12, 3),
+        ("dmc20", 20, 20),
     ],
 )
 def test_built_in_sweeps(name, runs, segmenters):

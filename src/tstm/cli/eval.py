@@ -10,7 +10,15 @@ from tstm.cli.settings_flags import add_trust_option
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, or an exported .onnx file")
-    parser.add_argument("--scenes", nargs="+", metavar="NAME", help="default: all that can run")
+    parser.add_argument(
+        "--scenes",
+        nargs="+",
+        metavar="NAME",
+        help="default: all that can run, but for camera, light and gb2_*",
+    )
+    parser.add_argument(
+        "--resume", action="store_true", help="play only scenes that the run has no such score in"
+    )
     parser.add_argument("--episodes", type=int, metavar="N", help="default: the recipe's")
     parser.add_argument(
         "--seed", type=int, metavar="N", help="of the episodes; default: the run's seed + 42"
@@ -51,6 +59,7 @@ def run(args: argparse.Namespace) -> None:
         data=args.data,
         task=args.task,
         true_masks=args.true_masks,
+        resume=args.resume,
         threads=args.threads,
         device=args.device,
         trust=args.trust,

@@ -12,6 +12,7 @@ from tstm.envs.scene_data import (
     content_digest,
     list_videos,
     published_digests,
+    video_set,
 )
 from tstm.media.backgrounds import BackgroundFolder
 from tstm.media.folders import VIDEO_SUFFIXES, find_names
@@ -56,8 +57,8 @@ def refuse_as_backgrounds(backgrounds: str | None, data: Path | None) -> None:
 def refuse_seen(seen: Iterable[str], scenes: Iterable[str], data: Path | None, who: Path) -> None:
     """`seen` are the digests of the videos that `who` was trained on."""
     seen = set(seen)
-    for scene in (scene for scene in scenes if seen and scene in VIDEO_SCENES):
-        for path in list_videos(scene, data):
+    for scene in scenes if seen else ():
+        for path in list_videos(videos, data) if (videos := video_set(scene)) else ():
             if content_digest(path) in seen:
                 raise UserError(
                     f"{path} was among the training backgrounds of {who}, so {scene} would be no "

@@ -1,6 +1,8 @@
 """What every environment here shares: its settings, and the episode and action rules."""
 
 import math
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, Literal
 
 import gymnasium as gym
@@ -58,6 +60,8 @@ class PixelEnv(gym.Env):
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
     render_mode = "rgb_array"
     has_masks = False
+    blind = False
+    """For play that looks at nothing: every step shows the episode's first frame."""
 
     def __init__(
         self,
@@ -83,6 +87,8 @@ class PixelEnv(gym.Env):
         self._seed: int | None = None
         self._episode = 0
         self._steps_left = 0
+        self._played = 0
+        """Control steps since the reset."""
         self._frame: Frames | None = None
 
     def reset(
@@ -97,7 +103,7 @@ class PixelEnv(gym.Env):
         episode = int((options or {}).get("episode", self._episode + 1))
         if episode < 1:
             raise UserError(f"Episodes count from 1, so there is no episode {episode}.")
-        self._episode, self._steps_left = episode, self._control_steps
+        self._episode, self._steps_left, self._played = episode, self._control_steps, 0
         self._begin(self._seed, episode)
         return self._observe(), self._info()
 
@@ -110,6 +116,7 @@ class PixelEnv(gym.Env):
             reward, terminated, truncated = self._advance(control)
             total += reward
             self._steps_left -= 1
+            self._played += 1
             truncated = truncated or not self._steps_left
             if terminated or truncated:
                 self._steps_left = 0
@@ -139,7 +146,8 @@ class PixelEnv(gym.Env):
         return np.minimum(np.maximum(scaled, low), high)
 
     def _observe(self) -> Frames:
-        self._frame = self._draw()
+        if self._frame is None or not (self.blind and self._played):
+            self._frame = self._draw()
         return self._frame.copy()
 
     def _begin(self, seed: int, episode: int) -> None:
@@ -156,6 +164,15 @@ class PixelEnv(gym.Env):
 
     def _info(self) -> dict[str, Any]:
         return {}
+
+
+def success_so_far(before: bool | None, info: Mapping[str, Any]) -> bool | None:
+    """An episode succeeds if any step's `is_success` or `success` says so. None: none has said."""
+    for key in ("is_success", "success"):
+        with suppress(TypeError, ValueError, RuntimeError):  # no truth value, so no report
+            if info.get(key) is not None and (flags := np.asarray(info[key], float)).size:
+                return before or bool((flags >= 1).all())
+    return before
 
 
 def start_seed(seed: int, episode: int) -> int:

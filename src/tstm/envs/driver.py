@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from tstm.core.types import Frames, slide_window, start_window
-from tstm.envs.base import PixelEnv
+from tstm.envs.base import PixelEnv, success_so_far
 
 
 @dataclass(eq=False)
@@ -23,10 +23,19 @@ class Stream:
     terminated: bool = False
     total: float = 0.0
     ended: bool = False
+    success: bool | None = None
+    """Whether any step so far has succeeded. None if the task has not said."""
 
     @property
     def frame(self) -> Frames:
         return self.window[-1]
+
+
+def success_share(successes: Sequence[bool | None]) -> float | None:
+    """Of episodes. Some tasks report only success, so a silent one fails, unless all are silent."""
+    if all(success is None for success in successes):
+        return None
+    return sum(map(bool, successes)) / len(successes)
 
 
 @dataclass
@@ -54,7 +63,8 @@ class Driver:
     def step(self, actions: Iterable[ArrayLike]) -> None:
         """One action for each running stream."""
         for stream, action in zip(self.running, actions, strict=True):
-            frame, stream.reward, stream.terminated, truncated, _ = stream.env.step(action)
+            frame, stream.reward, stream.terminated, truncated, info = stream.env.step(action)
+            stream.success = success_so_far(stream.success, info)
             stream.window = slide_window(stream.window, frame)
             stream.age, stream.total = stream.age + 1, stream.total + stream.reward
             stream.ended = stream.terminated or truncated

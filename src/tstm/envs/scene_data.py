@@ -27,6 +27,18 @@ def published_digests() -> dict[str, str | None]:
     return dict.fromkeys(videos) | {name: digest for digest, name in map(str.split, lines)}
 
 
+def video_set(scene: str) -> str | None:
+    """The folder of videos that a scene plays. DMC-GB2's modes share DMC-GB's."""
+    name = re.sub("^gb2_(color_)?", "", scene)
+    return name if name in VIDEO_SCENES else None
+
+
+def colour_list(scene: str) -> str | None:
+    """The list of colours that a scene uses."""
+    found = re.fullmatch("(?:gb2_)?color_(?:video_)?(easy|hard)", scene)
+    return f"color_{found[1]}" if found else None
+
+
 def list_videos(scene: str, data: Path | None) -> list[Path]:
     """In numeric order: video2 comes before video10."""
     files = (data_folder(data) / scene).glob("[!.]*")
@@ -35,9 +47,10 @@ def list_videos(scene: str, data: Path | None) -> list[Path]:
 
 
 def scene_files(scene: str, data: Path | None) -> Files:
-    """Its videos or its colour list. Most scenes have neither."""
-    colours = data_folder(data) / f"{scene}.pt"
-    paths = list_videos(scene, data) if scene in VIDEO_SCENES else filter(Path.exists, [colours])
+    """Its videos and its colour list. Most scenes have neither."""
+    videos, colours = video_set(scene), colour_list(scene)
+    paths = list_videos(videos, data) if videos else []
+    paths += filter(Path.exists, [data_folder(data) / f"{colours}.pt"] if colours else [])
     return {path.name: content_digest(path) for path in paths}
 
 
@@ -66,7 +79,7 @@ def describe(scene: str, files: Files) -> list[str]:
 
 
 def _full_name(scene: str, name: str) -> str:
-    return f"{scene}/{name}" if scene in VIDEO_SCENES else name
+    return name if name.endswith(".pt") else f"{video_set(scene)}/{name}"
 
 
 def content_digest(path: Path) -> str:

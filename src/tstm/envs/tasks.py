@@ -14,6 +14,7 @@ from tstm.core.names import canonical, choose
 from tstm.core.types import Actions
 from tstm.core.workers import is_portable
 from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, SceneUnavailable
+from tstm.envs.disturbances import DISTURBED_SCENES
 from tstm.envs.forked import where_it_draws
 from tstm.envs.own import gym_ids
 from tstm.envs.own.task import OwnTask
@@ -29,16 +30,23 @@ _OWN_ONLY = ("image_key", "frames_from", "layout", "flip", "channel_order")
 
 @dataclass(frozen=True)
 class Task:
-    """One task in all its scenes, `train` first."""
+    """One task in all its scenes."""
 
     name: str
     scenes: tuple[str, ...]
+    """Those that are scored by default, `train` first."""
     build: Callable[[str, EnvSettings, Path | None, bool], PixelEnv]
     """From the scene, the settings, the data folder, and whether it is for training."""
     controller: Callable[[PixelEnv], Actions] | None = None
     """A script that reads the true state of one of its environments: the practical ceiling."""
     controller_name: str = Suite.controller_name
     missing_data: Callable[[str, Path | None], str | None] = missing_videos
+    named_only: tuple[str, ...] = ()
+    """The scenes that are scored only when named."""
+
+    @property
+    def all_scenes(self) -> tuple[str, ...]:
+        return (*self.scenes, *self.named_only)
 
     @property
     def own(self) -> bool:
@@ -67,7 +75,7 @@ class Task:
         data: Path | None = None,
     ) -> PixelEnv:
         """A new environment. Only one for `training` may render cheaply."""
-        scene = choose(scene, self.scenes, "scene")
+        scene = choose(scene, self.all_scenes, "scene")
         if training and scene != "train":
             raise UserError(f"Training sees the scene 'train' only; '{scene}' is for evaluation.")
         for name in () if self.own else _OWN_ONLY:
@@ -83,7 +91,7 @@ class Task:
         self, scene: str, data: Path | None, settings: EnvSettings = _DEFAULTS
     ) -> str | None:
         """If the scene cannot run, one line that says what it lacks and how to get it."""
-        scene = choose(scene, self.scenes, "scene")
+        scene = choose(scene, self.all_scenes, "scene")
         advice = self.missing_data(scene, data)
         if advice is None and self.own and scene != "train":
             try:
@@ -101,7 +109,8 @@ def _benchmark(name: str, suite: Suite) -> Task:
     def build(scene: str, settings: EnvSettings, data: Path | None, _: bool) -> PixelEnv:
         return make(name, scene, settings, data)
 
-    return Task(name, suite.scenes, build, suite.controller, suite.controller_name, suite.missing)
+    script = suite.controller, suite.controller_name
+    return Task(name, suite.scenes, build, *script, suite.missing, suite.named_only(name))
 
 
 BENCHMARKS = {name: _benchmark(name, suite) for name, suite in suites_by_task().items()}
@@ -122,7 +131,8 @@ def find_task(task: str | Callable[[], gym.Env]) -> Task:
             f"{type(task).__name__}. Each scene needs its own: pass lambda: gymnasium.make(...)."
         )
     by_name = isinstance(task, str) and ":" in name
-    return Task(name, ("train", *VIDEO_SCENES), OwnTask(name, maker, by_name))
+    build = OwnTask(name, maker, by_name)
+    return Task(name, ("train", *VIDEO_SCENES), build, named_only=DISTURBED_SCENES)
 
 
 def make_env(

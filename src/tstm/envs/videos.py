@@ -1,7 +1,7 @@
 """The video scenes: which clip an episode plays, its frames, and the green screen."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,18 +11,19 @@ import numpy as np
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Masks
 from tstm.envs.data import data_folder, default_folder
-from tstm.envs.scene_data import VIDEO_SCENES, describe, list_videos, scene_files
+from tstm.envs.scene_data import describe, list_videos, scene_files, video_set
 
 _CACHE_BYTES = 256 * 2**20
+_Resize = Callable[[Frames, int], Frames]
 
 
 def missing_videos(scene: str, data: Path | None) -> str | None:
     """How to get the scene's videos, if it needs some and there are none."""
-    if scene not in VIDEO_SCENES or list_videos(scene, data):
+    if not (videos := video_set(scene)) or list_videos(videos, data):
         return None
     where = "" if data_folder(data) == default_folder() else f" --to {data}"
     return (
-        f"{scene} needs videos, and {data_folder(data) / scene} has none. "
+        f"{scene} needs videos, and {data_folder(data) / videos} has none. "
         f"Fetch them with: tstm data get dmcgb{where}"
     )
 
@@ -30,19 +31,25 @@ def missing_videos(scene: str, data: Path | None) -> str | None:
 class VideoBackground:
     """Episode e plays clip e mod N from its start, one frame an agent step, in a loop."""
 
-    def __init__(self, scene: str, data: Path | None, size: int) -> None:
+    def __init__(
+        self, scene: str, data: Path | None, size: int, resize: _Resize | None = None
+    ) -> None:
         if advice := missing_videos(scene, data):
             raise UserError(advice)
         self._paths, self._size = list_videos(scene, data), size
+        self._resize = resize or _shrink
         self._playing: Iterator[Frames] = iter(())
         self.notes = describe(scene, scene_files(scene, data))
 
     def start(self, episode: int) -> None:
-        self._playing = _loop(self._paths[episode % len(self._paths)], self._size)
+        self._playing = _loop(self._paths[episode % len(self._paths)], self._size, self._resize)
+
+    def next_picture(self) -> Frames:
+        return next(self._playing)
 
     def fill(self, frame: Frames, background: Masks) -> Frames:
         """`frame` with the clip's next picture in place of its background."""
-        return np.where(background[..., None], next(self._playing), frame)
+        return np.where(background[..., None], self.next_picture(), frame)
 
 
 def green_screen(frame: Frames) -> Masks:
@@ -63,11 +70,11 @@ class _Decoded:
     complete: bool = False
 
 
-_cache: dict[tuple[Path, int, int], _Decoded] = {}
+_cache: dict[tuple[Path, int, _Resize, int], _Decoded] = {}
 
 
-def _loop(path: Path, size: int) -> Iterator[Frames]:
-    key = (path.resolve(), path.stat().st_mtime_ns, size)
+def _loop(path: Path, size: int, resize: _Resize) -> Iterator[Frames]:
+    key = (path.resolve(), path.stat().st_mtime_ns, resize, size)
     decoded = _cache.setdefault(key, _Decoded())
     while True:
         shown = 0
@@ -75,17 +82,19 @@ def _loop(path: Path, size: int) -> Iterator[Frames]:
             yield frame
             shown += 1
         if not decoded.complete:
-            yield from _decode(path, size, shown, decoded)
+            yield from _decode(path, size, resize, shown, decoded)
 
 
-def _decode(path: Path, size: int, start: int, decoded: _Decoded) -> Iterator[Frames]:
+def _decode(
+    path: Path, size: int, resize: _Resize, start: int, decoded: _Decoded
+) -> Iterator[Frames]:
     from tstm.media.video_reader import read_video
 
-    used = sum(len(clip.frames) * 3 * side**2 for (_, _, side), clip in _cache.items())
+    used = sum(len(clip.frames) * 3 * side**2 for (*_, side), clip in _cache.items())
     room = (_CACHE_BYTES - used) // (3 * size**2)
     count = start
     for picture in itertools.islice(read_video(path), start, None):
-        frame = _shrink(picture, size)
+        frame = resize(picture, size)
         if count == len(decoded.frames) and count - start < room:
             decoded.frames.append(frame)
         count += 1

@@ -70,6 +70,7 @@ def _conditions(run: Result) -> dict[str, Any]:
 def _versions(run: Result) -> dict[str, Any]:
     attempts = [run.record.get("versions", {}), *run.record.get("resumed_with", [])]
     used = {name: dict.fromkeys(str(each.get(name)) for each in attempts) for name in attempts[0]}
+    used.get("mujoco", {}).update(dict.fromkeys(run.mujoco.values()))
     return {f"version ({name})": " then ".join(found) for name, found in used.items()}
 
 

@@ -10,10 +10,16 @@ from typing import Any
 
 from tstm.report.figures import mean_curves
 from tstm.report.groups import Group
-from tstm.report.tables import Table
+from tstm.report.tables import RANDOM, Cell, Table
 
 PUBLISHED = "published"
-_METRICS = {"Returns": "return", "IQM": "iqm", "Time": "seconds", "Masks": "mask_iou"}
+_METRICS = {
+    "Returns": "return",
+    "Success": "success",
+    "IQM": "iqm",
+    "Time": "seconds",
+    "Masks": "mask_iou",
+}
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{character: f"{{{character}}}" for character in "[]*"},  # else options of a `\\` before
@@ -96,7 +102,7 @@ def tables_csv(tables: list[Table]) -> str:
     names = "metric task scene method value std n expected_n low high"
     rows: dict[tuple[str, ...], list[Any]] = {}
     for table in tables:
-        for label, cells in table.rows.items():
+        for label, cells in _measured(table).items():
             for place, cell in zip(table.places, cells, strict=True):
                 if cell is None:
                     continue
@@ -106,19 +112,38 @@ def tables_csv(tables: list[Table]) -> str:
                 row = [value, spread, cell.n, cell.expected, *(cell.interval or (None, None))]
                 key = _METRICS[table.section], *place, label
                 rows[key] = [*key, *row, *published, theirs and theirs.source]
+        for label, figures in table.rivals.items():
+            for (task, scene), theirs in zip(table.places, figures, strict=True):
+                if theirs:
+                    key = "return", task, "train" if theirs.clean else scene, label
+                    rows[key] = [
+                        *key,
+                        None,
+                        None,
+                        0,
+                        0,
+                        None,
+                        None,
+                        theirs.mean,
+                        None,
+                        theirs.source,
+                    ]
     return _csv([f"{names} published published_std published_source".split(), *rows.values()])
 
 
 def runs_csv(groups: list[Group], link: Callable[[Path], str]) -> str:
     """A line for each run and scene."""
-    names = "task method recipe seed scene return mask_iou seconds status folder"
+    names = "task method recipe seed scene return mask_iou seconds status folder success mujoco"
     rows: list[list[Any]] = [names.split()]
     for group in groups:
         for run in group.runs:
             for scene in run.scores or [""]:
                 figures = run.scores.get(scene), run.ious.get(scene), run.seconds
                 about = run.problem or "finished", link(run.path)
-                rows.append([run.task, group.label, run.recipe, run.seed, scene, *figures, *about])
+                more = run.successes.get(scene), run.mujoco.get(scene)
+                rows.append(
+                    [run.task, group.label, run.recipe, run.seed, scene, *figures, *about, *more]
+                )
     return _csv(rows)
 
 
@@ -142,7 +167,7 @@ def _text_rows(
     bold: Callable[[str], str],
 ) -> Iterator[list[str]]:
     """Each row, and under it the published one. A count that all cells share is given once."""
-    for label, cells in table.rows.items():
+    for label, cells in _measured(table).items():
         counts = {cell.count for cell in cells if cell}
         shared = f" ({counts.pop()})" if len(counts) == 1 else ""
         figures = [""] * len(cells)
@@ -155,6 +180,12 @@ def _text_rows(
         theirs = [slanted(number(str(c.published))) if c and c.published else "" for c in cells]
         for name in {c.published.name for c in cells if c and c.published}:
             yield [slanted(escape(f"{name}, {PUBLISHED}")), *theirs]
+    for label, row in table.rivals.items():
+        yield [slanted(escape(label)), *(slanted(number(str(f))) if f else "" for f in row)]
+
+
+def _measured(table: Table) -> dict[str, list[Cell | None]]:
+    return table.rows | ({RANDOM: table.random} if table.random else {})
 
 
 def _one_line(text: str) -> str:

@@ -19,6 +19,8 @@ class Published:
     source: str
     name: str
     """Of the method or ablation, as published."""
+    clean: bool = False
+    """It is from the training scene, whichever scene it stands beside."""
 
     def __str__(self) -> str:
         return f"{self.mean:g}" + ("" if self.spread is None else f" ± {self.spread:g}")

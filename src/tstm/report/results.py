@@ -19,6 +19,7 @@ from tstm.report import manifest
 from tstm.report.other_scores import Other, column_names, other_scores
 
 NOT_STARTED = "not started"
+RANDOM_ACTIONS = "random_actions"
 CURVE_EPISODES = 400
 """Of a longer run, about this many evenly spaced training episodes are read."""
 
@@ -42,11 +43,18 @@ class Result:
     """The settings that did not come from its recipe, if that is known."""
     variant: str = ""
     """What its sweep calls it."""
+    sweep: str = ""
     problem: str | None = None
     """Why it is not finished."""
     record: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
+    successes: dict[str, float] = field(default_factory=dict)
+    random: float | None = None
+    """The return of random actions on the same episodes."""
+    random_success: float | None = None
     ious: dict[str, float] = field(default_factory=dict)
+    mujoco: dict[str, str] = field(default_factory=dict)
+    """The version behind each score."""
     coverage: float | None = None
     """The share of a frame that its first student's masks cover."""
     notes: dict[str, str] = field(default_factory=dict)
@@ -158,7 +166,7 @@ def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> 
     method, seed = str(settings["method"]), int(settings["seed"])
     result = Result(path, record["task"], method, str(record.get("recipe", "")), seed, settings)
     result.overrides = record.get("overrides")
-    result.variant = entry.variant if entry else ""
+    result.variant, result.sweep = (entry.variant, entry.sweep) if entry else ("", "")
     if earlier := record.get("earlier_steps"):  # it need not equal one longer run
         settings["went_on_from"] = ",".join(map(str, earlier))
     sources = [*record.get("earlier_sources", []), record.get("source", {})]
@@ -180,6 +188,10 @@ def _add_score(result: Result, scene: str, score: dict[str, Any]) -> None:
     result.notes[scene] = " ".join(score.get("notes", []))
     if files := score.get("conditions", {}).get("data"):
         result.data[scene] = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:6]
+    if score.get("success") is not None:
+        result.successes[scene] = float(score["success"])
+    if version := score.get("versions", {}).get("mujoco"):
+        result.mujoco[scene] = str(version)
     if score.get("mask_iou") is not None:
         result.ious[scene] = float(score["mask_iou"])
 
@@ -190,10 +202,15 @@ def _add_evaluation(result: Result, folder: RunFolder) -> None:
         return
     result.episodes = evaluation["episodes"]
     result.changed_episodes = bool(evaluation.get("changed_episodes"))
+    result.random, result.random_success = (
+        float(evaluation[name]) if name in evaluation else None
+        for name in (RANDOM_ACTIONS, f"{RANDOM_ACTIONS}_success")
+    )
     for scene, score in evaluation["scenes"].items():
         _add_score(result, scene, score)
     if suite := suites_by_task().get(result.task):
         result.scores |= suite.mean(result.scores)
+        result.successes |= suite.mean(result.successes)
 
 
 def _add_stages(result: Result, folder: RunFolder, scenes: list[str]) -> str | None:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from statistics import fmean, stdev
 
@@ -11,9 +11,15 @@ from tstm.envs.suites import Suite, suites_by_task
 from tstm.report.groups import Group, by_task, scenes_of
 from tstm.report.intervals import RESAMPLES, iqm, iqm_interval
 from tstm.report.published import Published
+from tstm.report.results import Result
+from tstm.report.rivals import rival_rows, wants_clean_figures
 
 AVERAGE = "average"
 SPREAD = "Mean ± standard deviation across n training seeds."
+SUCCESS = f"Of episodes, in which any step succeeded. {SPREAD}"
+AVERAGED = "The average is over the seeds that have every task."
+RANDOM = "random actions"
+_EPISODES = ("env.episode_steps", "env.action_repeat", "source.environment")
 
 
 def decimals(numbers: Iterable[float]) -> int:
@@ -70,6 +76,10 @@ class Table:
     unit: float = 1
     """What a cell's numbers are multiplied by to give the CSV's."""
     lower_is_better: bool = False
+    rivals: dict[str, list[Published | None]] = field(default_factory=dict)
+    """Rows of methods that were not run."""
+    random: list[Cell | None] = field(default_factory=list)
+    """The row of random actions, which is nobody's rival."""
 
     @cached_property
     def best(self) -> set[tuple[str, int]]:
@@ -86,7 +96,9 @@ class Table:
     @property
     def sources(self) -> list[str]:
         cells = (cell for row in self.rows.values() for cell in row)
-        return sorted({cell.published.source for cell in cells if cell and cell.published})
+        figures = [cell and cell.published for cell in cells]
+        figures += (figure for row in self.rivals.values() for figure in row)
+        return sorted({figure.source for figure in figures if figure})
 
 
 def build_tables(groups: list[Group]) -> list[Table]:
@@ -96,13 +108,18 @@ def build_tables(groups: list[Group]) -> list[Table]:
     headlines = [
         (suite, scene)
         for suite, own in suites.items()
-        for scene in ([suite.headline_mean] if suite.headline_mean else suite.headline)
+        for scene in (
+            *([suite.headline_mean] if suite.headline_mean else suite.headline),
+            *suite.means,
+        )
         if scene in scenes_of(own)
     ]
     uses = Counter(scene for _, scene in headlines)
     tables = [
         *(_across_tasks(suites[s], scene, s.pooled, uses[scene] > 1) for s, scene in headlines),
         *map(_returns, tasks.values()),
+        *(_success_across(suites[s], scene, uses[scene] > 1) for s, scene in headlines),
+        *map(_success, tasks.values()),
         *map(_iqm, [*pools.values(), *alone]),
         _time(groups),
         *map(_ious, tasks.values()),
@@ -178,7 +195,69 @@ def _returns(groups: list[Group]) -> Table:
         notes.add(f"Scored in another task, or with other data or code: {added}.")
     note = " ".join([SPREAD, *sorted(notes - {""}), *_off_benchmark(groups)])
     places = [(groups[0].task, scene) for scene in scenes]
-    return Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)
+    table = Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)
+    random = _random(groups, scenes, lambda run: run.random)
+    return replace(table, rivals=_rivals(groups, places, "train"), random=random)
+
+
+def _rivals(
+    groups: list[Group], places: list[tuple[str, str]], clean_in: str
+) -> dict[str, list[Published | None]]:
+    """Beside other methods a policy may have any action repeat, but no shorter episodes."""
+    runs = [run for group in groups for run in group.runs]
+    if all(run.settings.get("env.episode_steps") for run in runs):
+        return {}
+    return rival_rows(places, clean_in * any(wants_clean_figures(r.task, r.sweep) for r in runs))
+
+
+def _random(
+    groups: list[Group], scenes: list[str], figure: Callable[[Result], float | None]
+) -> list[Cell | None]:
+    """They see no scene. Rows that differ in their episodes or code have no one figure."""
+    by_seed: dict[int, set[float]] = {}
+    for run in (run for group in groups for run in group.runs):
+        if (value := figure(run)) is not None:
+            by_seed.setdefault(run.seed, set()).add(value)
+    kinds = {tuple(group.runs[0].settings.get(name) for name in _EPISODES) for group in groups}
+    if not by_seed or len(kinds) > 1:
+        return []
+    cell = replace(_mean(groups, map(fmean, by_seed.values()), None), expected=0)
+    return [None if scene in _elsewhere(groups) else cell for scene in scenes]
+
+
+def _share(row: list[Group], scene: str) -> Cell:
+    return _mean(row, (100 * r.successes[scene] for r in row[0].runs if scene in r.successes), None)
+
+
+def _success(groups: list[Group]) -> Table:
+    runs = [run for group in groups for run in group.runs]
+    scenes = [scene for scene in scenes_of(groups) if any(scene in r.successes for r in runs)]
+    rows, places = _scene_columns(groups, scenes, _share), [(runs[0].task, s) for s in scenes]
+    random = _random(groups, scenes, lambda run: run.random_success and 100 * run.random_success)
+    title, note = f"Success on {runs[0].task}, in %", " ".join([SUCCESS, *_off_benchmark(groups)])
+    return Table("Success", title, note, scenes, rows, places, 1, 0.01, random=random)
+
+
+def _success_across(groups: list[Group], scene: str, name_tasks: bool) -> Table:
+    """Shares are on one scale, so every suite has an average."""
+    tasks, rows = list(by_task(groups)), _task_columns(groups, lambda g: _share([g], scene))
+    if not any(scene in run.successes for group in groups for run in group.runs):
+        rows = {}
+    for label, cells in rows.items():
+        row = list(_by_label(groups)[label].values())
+        shares = [
+            {r.seed: 100 * r.successes[scene] for r in g.runs if scene in r.successes} for g in row
+        ]
+        cells.append(_average(row, shares, None) if len(row) == len(tasks) else None)
+    places = [(task, scene) for task in [*tasks, "+".join(tasks)]]
+    title = f"Success in {scene}" + f" on {', '.join(tasks)}" * name_tasks + ", in %"
+    note = " ".join([SUCCESS, AVERAGED, *_off_benchmark(groups)])
+    return Table("Success", title, note, [*tasks, AVERAGE], rows, places, 1, 0.01)
+
+
+def _average(row: list[Group], scores: list[dict[int, float]], published: Published | None) -> Cell:
+    seeds = [seed for seed in scores[0] if all(seed in task for task in scores)]
+    return _mean(row, (fmean(task[seed] for task in scores) for seed in seeds), published)
 
 
 def _across_tasks(groups: list[Group], scene: str, pooled: bool, name_tasks: bool) -> Table:
@@ -186,16 +265,15 @@ def _across_tasks(groups: list[Group], scene: str, pooled: bool, name_tasks: boo
     for label, own in _by_label(groups).items() if pooled else ():
         row = list(own.values())
         scores = [group.scores(scene) for group in row]
-        seeds = [seed for seed in scores[0] if all(seed in task for task in scores)]
-        published = row[0].published(scene, "+".join(tasks))
-        average = _mean(row, (fmean(task[seed] for task in scores) for seed in seeds), published)
+        average = _average(row, scores, row[0].published(scene, "+".join(tasks)))
         rows[label].append(average if len(row) == len(tasks) else None)
     notes = {run.notes.get(scene, "") for group in groups for run in group.runs}
-    average_note = ["The average is over the seeds that have every task."] * pooled
-    note = " ".join([SPREAD, *average_note, *sorted(notes - {""}), *_off_benchmark(groups)])
+    note = " ".join([SPREAD, *[AVERAGED] * pooled, *sorted(notes - {""}), *_off_benchmark(groups)])
     places = [(task, scene) for task in tasks + ["+".join(tasks)] * pooled]
     title = f"Return in {scene}" + f" on {', '.join(tasks)}" * name_tasks
-    return Table("Returns", title, note, tasks + [AVERAGE] * pooled, rows, places)
+    hardest = suites_by_task()[tasks[0]].headline[-1:]
+    rivals = _rivals(groups, places, "".join(hardest))
+    return Table("Returns", title, note, tasks + [AVERAGE] * pooled, rows, places, rivals=rivals)
 
 
 def _iqm(groups: list[Group]) -> Table:

@@ -22,6 +22,7 @@ from tstm.report.tables import Table, build_tables, decimals
 
 FILES = ("index.html", "tables.md", "tables.tex", "tables.csv", "runs.csv", "curves.csv")
 MARK = '<meta name="generator" content="tstm report, format 1">'
+_SUMMED_UP = ("Returns", "Success")
 
 Folder = str | os.PathLike[str]
 
@@ -30,7 +31,7 @@ Folder = str | os.PathLike[str]
 class Report:
     page: Path
     summary: str
-    """The tables of returns, as text for people to read."""
+    """The tables of returns and success, as text for people to read."""
     unfinished: list[str]
     warnings: list[str]
 
@@ -44,7 +45,7 @@ def write_report(folders: Folder | Sequence[Folder], out: Folder) -> Report:
     groups, repeated = group_results(results)
     warnings = [*unreadable, *repeated, *mismatches(groups), *useless_masks(groups)]
     tables = build_tables(groups)
-    summary = "\n\n".join(formats.terminal(t) for t in tables if t.section == "Returns")
+    summary = "\n\n".join(formats.terminal(t) for t in tables if t.section in _SUMMED_UP)
     report = Report(target / FILES[0], summary, unfinished(groups), warnings)
     home = target.resolve()
 

@@ -28,7 +28,7 @@ from tstm.core.types import (
 )
 from tstm.core.workers import WORKER_MEMORY, Worker
 from tstm.envs.base import EnvSettings, PixelEnv, SceneUnavailable
-from tstm.envs.driver import Driver
+from tstm.envs.driver import Driver, success_share
 from tstm.envs.tasks import Task
 from tstm.policy.acting import PixelPolicy
 from tstm.tensors.device import cpu_threads
@@ -43,6 +43,7 @@ IOU_EVERY = 5
 @dataclass(frozen=True)
 class Episode:
     total: float
+    success: bool | None
     ious: list[float]
     notes: list[str]
 
@@ -103,7 +104,7 @@ class Player:
                 masks = self.segmenter.segment(np.stack([stream.window for stream in running]))
                 for stream, found in zip(running, masks, strict=True):
                     ious[stream.env].append(float(mask_iou(found, stream.env.mask())))
-        return [Episode(s.total, ious[s.env], s.env.notes) for s in driver.streams]
+        return [Episode(s.total, s.success, ious[s.env], s.env.notes) for s in driver.streams]
 
     def close(self) -> None:
         while self._drivers:
@@ -185,6 +186,7 @@ def _scores(episodes: list[Episode]) -> dict[str, Any]:
         "mean": float(np.mean(returns)),
         "std": float(np.std(returns)),
         "returns": returns,
+        "success": success_share([episode.success for episode in episodes]),
         "mask_iou": float(np.mean(ious)) if ious else None,
         "notes": list(episodes[0].notes),
     }

@@ -26,12 +26,13 @@ from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.envs.backgrounds import refuse_seen
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
-from tstm.envs.driver import Driver
 from tstm.envs.tasks import Task, find_task
+from tstm.report.scores import score_line
 from tstm.rl.scoring import Player, score_scenes
 from tstm.run.identity import Protocol, own_protocol, seen_videos, source_of
 from tstm.run.job import TaskJob
 from tstm.run.policy_file import load_trained
+from tstm.run.references import reference_scores
 from tstm.run.scores import ScoreBook
 from tstm.tensors.device import keep_freed_memory, pick_device
 
@@ -63,15 +64,17 @@ def evaluate(
     data: str | Path | None = None,
     task: str | Callable[[], gym.Env] | None = None,
     true_masks: bool = False,
+    resume: bool = False,
     threads: int | None = None,
     device: str = "auto",
     trust: trusting.Trusted = (),
 ) -> dict[str, Any]:
-    """Score a run or an exported file, by default in every scene that can run, with seed + 42.
+    """Score a run or an exported file, by default in its usual scenes, with seed + 42.
 
     `task` scores it in another environment with the same actions. `true_masks` is a diagnostic
     that gives the policy the simulator's masks. `trust` names the modules that someone else's run
-    may import. A run keeps every score, with its conditions.
+    may import. A run keeps every score, with its conditions; `resume` plays only the scenes that
+    have none under these.
     """
     folder, workers = RunFolder(Path(run).expanduser()), count_threads(threads)
     if episodes is not None and not 1 <= episodes <= 100_000:
@@ -97,15 +100,24 @@ def evaluate(
     lasts = not exported and subject.unfinished_at is None
     book = ScoreBook(folder) if lasts and os.access(folder.path, os.W_OK) else None
 
-    result = _header(subject, found, protocol)
     chosen = _runnable(found, scenes, videos, subject.env)
     where = pick_device(device, subject.large_networks)
-    for scene in _score(subject, found, protocol, result, chosen, videos, workers, where, scenes):
+    result = _header(subject, found, protocol)
+    if book and resume:
+        find = book.find if is_own else book.with_exactly
+        stored = {scene: find(scene, protocol.conditions(scene, videos)) for scene in chosen}
+        result["scenes"] = {s: score for s, score in stored.items() if score and "success" in score}
+        for scene, score in result["scenes"].items():
+            if is_own and score != book.own().get(scene):
+                book.offer(result, scene, found.all_scenes, training=False)
+    missing = [scene for scene in chosen if scene not in result["scenes"]]
+    for scene in _score(subject, found, protocol, result, missing, videos, workers, where, scenes):
         if book:
             book.add(result, scene)
         if book and is_own:
-            book.offer(result, scene, found.scenes, training=False)
-    return result
+            book.offer(result, scene, found.all_scenes, training=False)
+    scores = result["scenes"]
+    return result | {"scenes": {scene: scores[scene] for scene in chosen if scene in scores}}
 
 
 def evaluate_missing(job: TaskJob, data: Path) -> dict[str, Any]:
@@ -122,10 +134,10 @@ def evaluate_missing(job: TaskJob, data: Path) -> dict[str, Any]:
     result["scenes"] = {scene: score for scene, score in stored.items() if score}
     for scene, score in result["scenes"].items():
         if score != book.own().get(scene):
-            book.offer(result, scene, task.scenes, training=True)
+            book.offer(result, scene, task.all_scenes, training=True)
     for scene in _score(subject, task, protocol, result, missing, data, workers, device, None):
         book.add(result, scene)
-        book.offer(result, scene, task.scenes, training=True)
+        book.offer(result, scene, task.all_scenes, training=True)
     scores = book.own() | result["scenes"]
     return result | {"scenes": {scene: scores[scene] for scene in task.scenes if scene in scores}}
 
@@ -196,9 +208,9 @@ def _header(subject: _Subject, task: Task, protocol: Protocol) -> dict[str, Any]
 
 
 def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSettings) -> list[str]:
-    """The named scenes, which must all be able to run; or else those of the task that can."""
+    """The named scenes, which must all be able to run; or else the usual ones that can."""
     named = [named] if isinstance(named, str) else named
-    scenes = [*dict.fromkeys(choose(scene, task.scenes, "scene") for scene in named or task.scenes)]
+    scenes = [*dict.fromkeys(choose(s, task.all_scenes, "scene") for s in named or task.scenes)]
     missing = {scene: why for scene in scenes if (why := task.missing(scene, data, env))}
     for why in list(missing.values())[:1]:
         if named:
@@ -233,11 +245,12 @@ def _score(
     ).on(device)
     for scene, score in score_scenes(player, scenes, protocol.episodes, workers, skip=not named):
         result["scenes"][scene] = score | {"conditions": conditions[scene], "versions": versions()}
+        log.info("%s", score_line(scene, score))
         yield scene
 
 
 def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, Any]:
-    """Check that the policy fits the task, and score its scripted controller, if it has one."""
+    """Check that the policy fits the task, and score what stands beside it."""
     blind = subject.env.model_copy(update={"size": 16, "cheap_render": True})
     with closing(
         task.make("train", subject.env if task.own else blind, training=not task.own)
@@ -250,10 +263,4 @@ def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, A
                 "rescaled to them. An exported file on a robot would not do that.",
                 task.name,
             )
-        if (controller := task.controller) is None:
-            return {}
-        driver, returns = Driver(lambda: env, protocol.seed), []
-        for episode in range(1, protocol.episodes + 1):
-            list(driver.play([episode], lambda _: [controller(env)]))
-            returns.append(driver.streams[0].total)
-    return {task.controller_name: float(np.mean(returns))}
+        return reference_scores(task, env, protocol.seed, protocol.episodes)

@@ -43,6 +43,9 @@ class ScoreBook:
             and compare_data(scene, conditions["data"], own) in ("the same", "less")
         ):
             return own
+        return self.with_exactly(scene, conditions)
+
+    def with_exactly(self, scene: str, conditions: dict[str, Any]) -> Score | None:
         found = (result["scenes"].get(scene) for result in self.run.all_scores())
         return next((s for s in found if s and s.get("conditions") == conditions), None)
 

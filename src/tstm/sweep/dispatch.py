@@ -61,8 +61,9 @@ def dispatch(
         for command in starting:
             waiting.remove(command)
             here = replace(place, threads=place.threads or pool.threads())
-            words = [*command.words, "--device", pool.device, "--threads", str(here.threads)]
-            task = run_command, here, command.name, words, scenes.get(command.name)
+            machine = ["--device", pool.device, "--threads", str(here.threads)]
+            words, then = [*command.words, *machine], command.then and [*command.then, *machine]
+            task = run_command, here, command.name, words, scenes.get(command.name), then
             saved = _last_saved(place.out / command.name)
             future = pool.client.submit(
                 *task, pure=False, resources=resources or None, retries=RETRIES
@@ -81,9 +82,10 @@ def dispatch(
 
 
 def _last_saved(run: Path) -> int:
-    """When the run last wrote a snapshot or finished a stage."""
+    """When the run last wrote a snapshot, finished a stage or stored a score."""
     try:
-        files = (*run.glob("*/snapshot.safetensors"), *run.glob("*/done.json"))
+        kinds = "*/snapshot.safetensors", "*/done.json", "scores/*.json"
+        files = (file for kind in kinds for file in run.glob(kind))
         return max((file.stat().st_mtime_ns for file in files), default=0)
     except OSError:
         return 0

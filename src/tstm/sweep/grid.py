@@ -14,10 +14,13 @@ from tstm.core.text import parse_toml, read_text
 from tstm.core.trees import flatten
 
 FORMAT = 1
-BUILT_IN = ("reach", "dmcgb", "components", "invariance", "window", "labels", "supervision", "ppo")
+BUILT_IN = (
+    *("reach", "dmcgb", "components", "invariance", "window", "labels", "supervision", "ppo"),
+    "dmc20",
+)
 MOST_RUNS = 10_000
 _AXES = ("tasks", "methods", "seeds")
-_KEYS = ("format", "recipe", *_AXES, "settings", "variants", "grid", "optional")
+_KEYS = ("format", "recipe", *_AXES, "scenes", "settings", "variants", "grid", "optional")
 _SINGULAR = {"task": "tasks", "method": "methods", "seed": "seeds"}
 
 Flags = dict[str, str]
@@ -36,6 +39,8 @@ class Sweep:
     grid: dict[str, list[str]]
     optional: list[str]
     """Variants that are skipped if their label folder is missing."""
+    scenes: list[str]
+    """Those in which each run is scored, beside its usual ones."""
 
     def rows(self) -> Iterator[tuple[str, Flags]]:
         """Each variant at each point of the grid: its name, and what it changes."""
@@ -148,6 +153,7 @@ def _parse(content: dict[str, Any], name: str, origin: str, beside: Path) -> Swe
         variants,
         grid,
         [choose(variant, variants, "variant") for variant in listed("optional", [])],
+        listed("scenes", []),
     )
 
 

@@ -15,7 +15,7 @@ from typing import Any
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
-from tstm.core.names import canonical
+from tstm.core.names import canonical, choose
 from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
 from tstm.core.types import Images
@@ -64,6 +64,8 @@ class Command:
     """What follows `tstm`, without the options of the machine."""
     after: str | None = None
     """The command whose segmenter it takes over."""
+    then: list[str] | None = None
+    """The words of a second command, which scores the scenes that must be named."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Plan:
     """Seed by seed, so that a sweep cut short has every row."""
     recipe_tables: list[dict[str, Any]]
     """What the recipe's files held when the runs were planned."""
+    data: Path | None
 
     @property
     def unfinished(self) -> list[PlannedRun]:
@@ -101,7 +104,11 @@ class Plan:
                 if not self._has_student(shared):
                     own = self._words("segmenter", run, row.segmenter_flags, shared)
                     segmenters[shared] = Command(shared, own)
-            runs.append(Command(run.name, words, shared if shared in segmenters else None))
+            named = [scene for scene in row.scenes if scene in row.task.named_only]
+            then = ["eval", str(self.out / run.name), "--resume", "--scenes", *named]
+            then += ["--data", str(self.data.resolve())] if self.data and self.data.is_dir() else []
+            after = shared if shared in segmenters else None
+            runs.append(Command(run.name, words, after, then if named else None))
         return [*segmenters.values(), *runs]
 
     def objection(self) -> str | None:
@@ -158,7 +165,8 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
             runs.append(PlannedRun(row, recipe, name, state))
     built_in = canonical(sweep.recipe) in recipes.BUILT_IN
     recipe_path = sweep.recipe if built_in else str(Path(sweep.recipe).expanduser().resolve())
-    return Plan(sweep.name, recipe_path, out.resolve(), runs, recipes.recipe_tables(recipe_path))
+    tables = recipes.recipe_tables(recipe_path)
+    return Plan(sweep.name, recipe_path, out.resolve(), runs, tables, data)
 
 
 def stage_1_settings(recipe: Recipe) -> dict[str, Any]:
@@ -183,7 +191,7 @@ def _each_message_once() -> Iterator[None]:
 def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
     """Of rows that come out the same on a task, only the first runs there."""
     tasks = list({task.name: task for task in map(find_task, sweep.tasks)}.values())
-    scenes = {task.name: _scenes(task, data) for task in tasks}
+    scenes = {task.name: _scenes(task, sweep.scenes, data) for task in tasks}
     resolve = cache(lambda task, *flags: resolve_for(task, sweep.recipe, dict(flags)))
     seen = set()
     used: dict[str, bool] = {}
@@ -227,12 +235,19 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
         log.warning("No method of this sweep has %s, so that changes nothing.", ", ".join(names))
 
 
-def _scenes(task: Task, data: Path | None) -> list[str]:
-    missing = {scene: why for scene in task.scenes if (why := task.missing(scene, data))}
+def _scenes(task: Task, named: list[str], data: Path | None) -> list[str]:
+    """A named scene must be able to run."""
+    named = [
+        choose(scene, task.all_scenes, "scene", f"The task is {task.name}.") for scene in named
+    ]
+    scenes = [scene for scene in task.all_scenes if scene in (*task.scenes, *named)]
+    missing = {scene: why for scene in scenes if (why := task.missing(scene, data))}
+    for scene in (scene for scene in named if scene in missing):
+        raise UserError(missing[scene])
     for why in list(missing.values())[:1]:
         runs = f"Runs on {task.name}" if task.own else "Runs"  # the benchmarks' is said once
         log.warning("%s will not be scored in %s. %s", runs, " or ".join(missing), why)
-    return [scene for scene in task.scenes if scene not in missing]
+    return [scene for scene in scenes if scene not in missing]
 
 
 def _with_segmenters(

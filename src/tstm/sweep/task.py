@@ -53,16 +53,29 @@ def dask_setup(worker: object) -> None:
     signal.signal(signal.SIGINT, lambda *_: None)
 
 
-def run_command(place: Place, name: str, words: list[str], scenes: list[str] | None) -> str | None:
+def run_command(
+    place: Place,
+    name: str,
+    words: list[str],
+    scenes: list[str] | None,
+    then: list[str] | None = None,
+) -> str | None:
     """Returns the cause of a failure that Dask should not retry.
 
-    `scenes` are those in which a run must be scored. A segmenter has None.
+    `scenes` are those in which a run must be scored. A segmenter has None. `then` are the words
+    of a second command.
     """
-    worker = get_worker()
-    key = worker.get_current_task()
     for needed in (place.out / manifest.NAME, place.working_folder):
         if not needed.exists():
-            return f"The worker {worker.address} cannot see {needed}. Share that folder."
+            return f"The worker {get_worker().address} cannot see {needed}. Share that folder."
+    if failure := _run(place, name, words) or (then and _run(place, name, then)):
+        return failure
+    return None if has_finished(RunFolder(place.out / name), scenes) else ENDED_EARLY
+
+
+def _run(place: Place, name: str, words: list[str]) -> str | None:
+    worker = get_worker()
+    key = worker.get_current_task()
     log_file = place.log_file(name)
     log_file.parent.mkdir(parents=True, exist_ok=True)
     with log_file.open("ab", buffering=0) as log, tempfile.TemporaryFile() as told:
@@ -84,7 +97,7 @@ def run_command(place: Place, name: str, words: list[str], scenes: list[str] | N
                 if task is None or task.state == "cancelled" or "clos" in worker.status.name:
                     break
         if (status := child.wait()) == 0:
-            return None if has_finished(RunFolder(place.out / name), scenes) else ENDED_EARLY
+            return None
         told.seek(0)
         failure = " ".join(told.read(2000).decode(errors="replace").split())
         if not failure:  # a signal or C code ended it

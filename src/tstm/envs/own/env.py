@@ -1,8 +1,8 @@
-"""A user's own Gymnasium environment as a PixelEnv, in its own scene or before a video."""
+"""A user's own Gymnasium environment as a PixelEnv, in its own scene or in a test scene."""
 
 import sys
 import weakref
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -14,7 +14,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Parts
-from tstm.envs.base import NO_MASKS, EnvSettings, PixelEnv, start_seed
+from tstm.envs.base import (
+    NO_MASKS,
+    EnvSettings,
+    PixelEnv,
+    SceneUnavailable,
+    start_seed,
+    success_so_far,
+)
+from tstm.envs.disturbances import DISTURBED_SCENES, Disturbance, disturbance_of
 from tstm.envs.driver import Driver
 from tstm.envs.own.contract import Checked
 from tstm.envs.own.images import ImageFormat, entry_name, find_image, leaves
@@ -60,6 +68,9 @@ class OwnEnv(PixelEnv):
             self._free_renderer.atexit = False
         self._camera: Any = None
         self._backdrop: Backdrop | None = None
+        self._scene, self._reached = "train", False
+        self._disturbance: Disturbance | None = None
+        self._success: bool | None = None
         try:
             self._set_up(scene, settings, data)
         except BaseException:
@@ -89,6 +100,15 @@ class OwnEnv(PixelEnv):
             self._backdrop.check()
             self._seed, self._episode, self._steps_left = None, 0, 0
             self._np_random = None
+        if scene in DISTURBED_SCENES:
+            self._scene = scene
+            self._begin(0, 1)
+            self._draw()
+            if not (self._camera_draws or self._reached):
+                raise SceneUnavailable(
+                    f"The scene {scene} needs frames that MuJoCo draws in this process, and those "
+                    f"of {self._name} are not. Score a changed copy of it with --task."
+                )
 
     @property
     def state(self) -> bytes:
@@ -105,6 +125,7 @@ class OwnEnv(PixelEnv):
         return tuple(entry_name(path) for path, _ in entries if path != self._path)
 
     def step(self, action: ArrayLike) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
+        self._success = None
         result = super().step(action)
         if self._backdrop and any(result[2:4]):
             self._backdrop.check()
@@ -191,10 +212,17 @@ class OwnEnv(PixelEnv):
 
     def _begin(self, seed: int, episode: int) -> None:
         self._claim_renderer()
+        self._disturbance = disturbance_of(self._scene, seed, episode)
+        if self._camera:
+            self._camera.disturb(self._disturbance)
         due = 0 if self._skipped is None else self._skipped + episode
         for _ in range(max(due - self._resets, 1)):
-            self._observation, self._latest_info = self._checked.reset(start_seed(seed, episode))
+            with self._disturbed():
+                self._observation, self._latest_info = self._checked.reset(
+                    start_seed(seed, episode)
+                )
             self._resets += 1
+        self._success = success_so_far(None, self._latest_info)
         if self._backdrop:
             self._backdrop.start(episode)
 
@@ -202,7 +230,9 @@ class OwnEnv(PixelEnv):
         self._claim_renderer()
         box = self._actions
         action = control.reshape(box.shape).astype(box.dtype).clip(box.low, box.high)
-        self._observation, *outcome, self._latest_info = self._checked.step(action)
+        with self._disturbed():
+            self._observation, *outcome, self._latest_info = self._checked.step(action)
+        self._success = success_so_far(self._success, self._latest_info)
         return outcome[0], bool(outcome[1]), bool(outcome[2])
 
     def _draw(self) -> Frames:
@@ -212,8 +242,11 @@ class OwnEnv(PixelEnv):
         return self._backdrop.fill(frame, self.mask() if self.has_masks else None)
 
     def _image(self) -> NDArray[Any]:
-        if self._path is None:
-            image = self._camera.frame() if self._camera_draws else self._checked.render()
+        if self._camera_draws:
+            image = self._camera.frame()
+        elif self._path is None:
+            with self._disturbed():
+                image = self._checked.render()
         try:
             if self._path is not None:
                 image = reduce(getitem, self._path, self._observation)
@@ -225,8 +258,15 @@ class OwnEnv(PixelEnv):
             ) from error
 
     def _info(self) -> dict[str, Any]:
-        info = self._latest_info
-        return {"is_success": bool(np.all(info["is_success"]))} if "is_success" in info else {}
+        return {} if self._success is None else {"is_success": self._success}
+
+    def _disturbed(self) -> AbstractContextManager[None]:
+        """For a call in which the environment may draw with a renderer of its own."""
+        if self._disturbance is None or "mujoco" not in sys.modules:
+            return nullcontext()
+        from tstm.envs.render.disturb import disturbing
+
+        return disturbing(self._disturbance, lambda: setattr(self, "_reached", True))
 
     def _claim_renderer(self) -> None:
         if self._simulator:

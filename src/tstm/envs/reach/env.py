@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tstm.core.types import Actions, Frames, Parts
 from tstm.envs.base import EnvSettings, PixelEnv, start_seed
+from tstm.envs.disturbances import DISTURBED_SCENES, disturbance_of
 from tstm.envs.reach.model import build_model
 from tstm.envs.render.camera import Camera, fixed_view
 
@@ -30,9 +31,10 @@ class ReachEnv(PixelEnv):
 
     def __init__(self, scene: str, settings: EnvSettings) -> None:
         super().__init__(settings, [-1, -1], [1, 1], action_repeat=1, control_steps=50)
-        if scene != "train":
+        self._scene, look = scene, "train" if scene in DISTURBED_SCENES else scene
+        if look != "train":
             self.notes.append("Reach's test scenes use look-alikes of the published textures.")
-        self._model = model = build_model(scene, settings.cheap_render)
+        self._model = model = build_model(look, settings.cheap_render)
         self._data = data = mujoco.MjData(model)
         self._hand, self._grasp = data.body("link7"), data.site("grasp").xpos[:2]
         self._goal = model.site("goal").pos[:2]
@@ -53,6 +55,7 @@ class ReachEnv(PixelEnv):
         self._camera.close()
 
     def _begin(self, seed: int, episode: int) -> None:
+        self._camera.disturb(disturbance_of(self._scene, seed, episode))
         random = np.random.RandomState(start_seed(seed, episode))
         start, self._goal[:] = random.uniform(*_STARTS), random.uniform(*_GOALS)
         mujoco.mj_resetData(self._model, self._data)

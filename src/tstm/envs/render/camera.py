@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tstm.core.types import Frames, Parts
+from tstm.envs.disturbances import Disturbance
+from tstm.envs.render.disturb import disturb
 from tstm.envs.render.gl import (
     ensure_gl,
     lost_in_fork,
@@ -54,6 +56,7 @@ class Camera:
     ) -> None:
         self._model, self._data, self._view = model, data, view
         self._parts = agent_parts(model) if parts is None else parts
+        self._disturbance: Disturbance | None = None
         self._option = mujoco.MjvOption()
         self._option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
         self._scene = mujoco.MjvScene(model, 1000 + 2 * (model.ngeom + model.nsite))
@@ -82,6 +85,10 @@ class Camera:
         self.close.atexit = ensure_gl() != "egl"
         if self._sieve and size not in _sieve_is_exact:
             _sieve_is_exact[size] = self._try_sieve(self._sieve)
+
+    def disturb(self, disturbance: Disturbance | None) -> None:
+        """From now on, in frames and masks alike."""
+        self._disturbance = disturbance
 
     def frame(self) -> Frames:
         return self._render()[::-1].copy()
@@ -127,6 +134,8 @@ class Camera:
         mujoco.mjv_updateScene(
             self._model, self._data, self._option, None, self._view, _ALL, self._scene
         )
+        if self._disturbance:
+            disturb(self._disturbance, self._model, self._data, self._view, self._scene)
         with self._gl.as_current():
             if sieve := self._sieve:
                 points = sieve.centres if self._scene.flags[_ID_COLOURS[0]] else sieve.multisamples

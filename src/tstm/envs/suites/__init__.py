@@ -13,6 +13,7 @@ from tstm.core.errors import UserError
 from tstm.core.names import canonical
 from tstm.core.types import Actions
 from tstm.envs.base import EnvSettings, PixelEnv
+from tstm.envs.rivals import Rival
 
 Figures = dict[str, dict[str, dict[str, list[float]]]]
 """By task, scene and method: [mean] or [mean, spread]. A mean across tasks stands under their
@@ -42,6 +43,12 @@ class Suite:
     """A script that reads the true state of an environment: the practical ceiling."""
     controller_name: str = "controller"
     """What its score is called."""
+    named_only: Callable[[str], tuple[str, ...]] = lambda task: ()
+    """A task's further scenes, which are scored only when named."""
+    means: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """Further means of scenes, by name. A report of several tasks has a table for each."""
+    rivals: tuple[Rival, ...] = ()
+    """Published scores of methods that tstm does not have."""
 
     def __post_init__(self) -> None:
         if unknown := sorted(set(self.headline) - set(self.scenes)):
@@ -52,10 +59,12 @@ class Suite:
         return ("train", *self.test_scenes)
 
     def mean(self, returns: Mapping[str, float]) -> dict[str, float]:
-        """The headline's mean under its name, if it has one and none of its scenes is missing."""
-        if not (self.headline_mean and set(self.headline) <= returns.keys()):
-            return {}
-        return {self.headline_mean: fmean(returns[scene] for scene in self.headline)}
+        """Each mean under its name, the headline's first, if none of its scenes is missing."""
+        return {
+            name: fmean(returns[scene] for scene in scenes)
+            for name, scenes in {self.headline_mean: self.headline, **self.means}.items()
+            if name and set(scenes) <= returns.keys()
+        }
 
 
 def published_beside(file: str) -> dict[str, Figures]:

@@ -1,10 +1,13 @@
-"""DMC-GB: the tasks of dm_control, which all score from 0 to 1000, in four test scenes."""
+"""DMC-GB and DMC-GB2: the tasks of dm_control, which all score from 0 to 1000."""
 
 from pathlib import Path
 
 from tstm.envs.base import EnvSettings, PixelEnv
+from tstm.envs.disturbances import DISTURBED_SCENES
 from tstm.envs.dmc.colours import COLOUR_SCENES
+from tstm.envs.dmc.gb2 import GB2_SCENES, GB2_TASKS, GEOMETRIC, PHOTOMETRIC
 from tstm.envs.render.gl import ensure_gl
+from tstm.envs.rivals import read_rivals
 from tstm.envs.scene_data import VIDEO_SCENES
 from tstm.envs.suites import Suite, published_beside
 from tstm.envs.videos import missing_videos
@@ -49,4 +52,7 @@ SUITE = Suite(
     pooled=True,
     missing=missing_videos,
     published=published_beside(__file__),
+    named_only=lambda task: DISTURBED_SCENES + GB2_SCENES * (task in GB2_TASKS),
+    means={"gb2_geometric": GEOMETRIC, "gb2_photometric": PHOTOMETRIC},
+    rivals=read_rivals(Path(__file__).with_name("dmc_rivals.toml")),
 )

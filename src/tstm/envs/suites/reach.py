@@ -4,6 +4,7 @@ from operator import methodcaller
 from pathlib import Path
 
 from tstm.envs.base import EnvSettings, PixelEnv
+from tstm.envs.disturbances import DISTURBED_SCENES
 from tstm.envs.reach.scenes import TINTS
 from tstm.envs.render.gl import ensure_gl
 from tstm.envs.suites import Suite, published_beside
@@ -27,4 +28,5 @@ SUITE = Suite(
     published=published_beside(__file__),
     controller=methodcaller("straight_line_action"),
     controller_name="straight_line",
+    named_only=lambda task: DISTURBED_SCENES,
 )

@@ -1,0 +1,102 @@
+"""What stands beside returns: success rates, random actions and other methods' published scores."""
+
+import csv
+import json
+
+import pytest
+from made_up_runs import make_run, write
+
+import tstm
+from tstm.core.runs import RunFolder
+from tstm.envs.dmc.gb2 import GB2_SCENES, GB2_TASKS
+from tstm.report.manifest import write_manifest
+from tstm.report.scores import score_table
+from tstm.sweep.grid import read_sweep
+from tstm.sweep.plan import make_plan
+from tstm.sweep.run import _entries
+
+
+def figures(runs, out, name="tables.csv"):
+    report = tstm.write_report(runs, out)
+    with (out / name).open(encoding="utf-8-sig") as file:
+        return report, list(csv.DictReader(file))
+
+
+def averages(rows, scene):
+    pooled = (row for row in rows if "+" in row["task"] and row["metric"] == "return")
+    return {r["method"]: float(r["value"] or r["published"]) for r in pooled if r["scene"] == scene}
+
+
+def amend(run, header, score):
+    stored = json.loads((run / "evaluation.json").read_text())
+    stored["scenes"] = {scene: own | score for scene, own in stored["scenes"].items()}
+    write(run / "evaluation.json", stored | header)
+
+
+def test_dmcgb2_has_the_averages_that_sada_published(tmp_path):
+    scores = {scene: 100.0 * n for n, scene in enumerate(GB2_SCENES)}
+    for task in GB2_TASKS:
+        make_run(tmp_path / task, scores, task=task, settings={"env.action_repeat": 2}, episodes=0)
+    report, rows = figures(tmp_path, tmp_path / "report")
+    geometric, photometric = (averages(rows, f"gb2_{n}metric") for n in ("geo", "photo"))
+    assert geometric == pytest.approx({"TSTM": 250, "SADA, published": 690}, abs=0.5)
+    assert photometric == pytest.approx({"TSTM": 850, "SADA, published": 658}, abs=0.5)
+    assert "EADream, published" in report.page.read_text()
+    assert "clean scene" not in report.summary.partition("Return on walker_walk")[2]
+
+
+def test_dmc20_has_the_published_means_as_those_of_the_clean_scene(tmp_path):
+    sweep = read_sweep("dmc20")
+    for task in sweep.tasks:
+        make_run(tmp_path / task, {"video_hard": 500.0}, task=task, episodes=0)
+    _, rows = figures(tmp_path, tmp_path / "report")
+    clean = {name.split(",")[0]: mean for name, mean in averages(rows, "train").items()}
+    assert len(set(sweep.tasks)) == 20 and averages(rows, "video_hard") == {"TSTM": 500}
+    assert (round(clean["DrQ-v2"]), round(clean["MR.Q"])) == (705, 818)
+    for name in ("index.html", "tables.md", "tables.tex"):
+        assert "MR.Q, published on the clean scene" in (tmp_path / "report" / name).read_text()
+
+
+@pytest.mark.parametrize("name", ["dmc20", "dmcgb"])
+def test_the_papers_tasks_get_clean_figures_only_in_dmc20(tmp_path, name):
+    chosen = {"tasks": ["walker_walk"], "methods": ["tstm"], "seeds": ["0"]}
+    plan = make_plan(read_sweep(name).narrowed(chosen, {}), tmp_path, None)
+    write_manifest(tmp_path, _entries(plan))
+    make_run(tmp_path / plan.runs[0].name, task="walker_walk", episodes=0)
+    assert ("DrQ-v2" in tstm.write_report(tmp_path, tmp_path / "r").summary) == (name == "dmc20")
+
+
+@pytest.mark.parametrize("short", [False, True])
+def test_the_terminal_has_sada_beside_whole_episodes(tmp_path, short):
+    task, score = "cartpole_swingup", {"mean": 800.0, "std": 4.0, "mask_iou": None, "notes": []}
+    run = make_run(tmp_path, task=task, settings={"env.episode_steps": 5 if short else None})
+    result = {"task": task, "method": "tstm", "episodes": 1, "true_masks": False}
+    result |= {"changed_episodes": short, "scenes": {"gb2_video_hard": score}}
+    row = score_table(result, RunFolder(run)).splitlines()[3].split()
+    assert row == ["gb2_video_hard", "800.0", *["363", "449"] * (not short)]
+
+
+def test_success_random_actions_and_mujoco_reach_the_report(tmp_path):
+    for seed, (share, mujoco) in enumerate([(0.5, "4.2.0"), (1.0, "3.3.0")]):
+        about = {"task": "arm:Pick-v0", "seed": seed, "versions": {"mujoco": "4.2.0"}}
+        run = make_run(tmp_path / str(seed), {"train": 9.0}, episodes=0, **about)
+        random = {"random_actions": 2.0 + seed, "random_actions_success": 0.2 * seed}
+        amend(run, random, {"success": share, "versions": {"mujoco": mujoco}})
+    report, rows = figures(tmp_path, tmp_path / "report")
+    values = {(row["metric"], row["method"]): float(row["value"]) for row in rows}
+    assert values["success", "TSTM"] == 0.75 and values["return", "random actions"] == 2.5
+    assert values["success", "random actions"] == pytest.approx(0.1)
+    assert "Success on arm:Pick-v0, in %" in report.summary and "75.0 ± 35.4" in report.summary
+    assert report.page.read_text().count("random actions") == 2
+    assert "4.2.0 then 3.3.0" in "".join(report.warnings)
+    _, runs = figures(tmp_path, tmp_path / "report", "runs.csv")
+    assert [(r["success"], r["mujoco"]) for r in runs] == [("0.5", "4.2.0"), ("1.0", "3.3.0")]
+
+
+def test_success_is_averaged_across_a_suites_tasks(tmp_path):
+    for task, share in (("hopper_hop", 0.2), ("hopper_stand", 0.6)):
+        run = make_run(tmp_path / task, {"video_hard": 9.0}, task=task, episodes=0)
+        amend(run, {}, {"success": share})
+    _, rows = figures(tmp_path, tmp_path / "report")
+    shares = {row["task"]: float(row["value"]) for row in rows if row["metric"] == "success"}
+    assert shares["hopper_hop+hopper_stand"] == pytest.approx(0.4)
