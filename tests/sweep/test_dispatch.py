@@ -27,7 +27,7 @@ def endings(tmp_path, monkeypatch):
     starts.touch()
 
     def run(pool, commands, attempt, objection=lambda: None, earlier=()):
-        def scripted(place, name, words, scenes):
+        def scripted(place, name, words, scenes, then):
             before = starts.read_text()
             with starts.open("a") as file:
                 file.write(name)
@@ -119,6 +119,13 @@ def test_the_cause_is_the_error_itself_whatever_else_is_printed(pool, tmp_path):
     place = Place(tmp_path, tmp_path, 1)
     failure = pool.client.submit(run_command, place, "a", words, None).result()
     assert f"Error: {failure}\nError: Another process" in place.log_file("a").read_text()
+
+
+def test_a_second_command_follows_the_first_and_can_fail_the_run(pool, tmp_path):
+    (tmp_path / "sweep.json").touch()
+    commands, place = [Command("a", ["--version"], then=["evla"])], Place(tmp_path, tmp_path, 1)
+    ((_, failure),) = dispatch(commands, pool, place, {}, lambda: None, {})
+    assert "evla" in failure and place.log_file("a").read_text().count("$ tstm") == 2
 
 
 def test_a_command_that_names_no_cause_is_described_by_its_end():

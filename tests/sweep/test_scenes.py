@@ -25,13 +25,12 @@ def plan_of(folder, scenes):
     return make_plan(read_sweep(str(folder / "own.toml")), folder / "out", folder)
 
 
-def test_a_run_is_finished_once_it_has_every_named_scene(tmp_path, capfd):
-    (run,) = plan_of(tmp_path, '"Camera", "gb2-rotate-easy"').unfinished
-    words = ["sweep", tmp_path / "own.toml", "--out", tmp_path / "out", "--data", tmp_path]
-    assert main([*map(str, words), "--workers", "1"]) == 0
+def test_a_run_is_finished_once_it_has_every_named_scene(tmp_path):
+    (run,) = plan_of(tmp_path, '"Camera", "gb2-rotate-easy"').commands()
+    for words in (run.words, run.then):
+        assert main([*words, "--threads", "1"]) == 0
     scored = RunFolder(tmp_path / "out" / run.name).evaluation()["scenes"]
     assert list(scored) == ["train", "color_easy", "color_hard", "camera", "gb2_rotate_easy"]
-    assert "gb2_rotate_easy" in capfd.readouterr().out
     assert not plan_of(tmp_path, '"camera"').unfinished
     assert plan_of(tmp_path, '"light"').unfinished
 
