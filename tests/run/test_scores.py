@@ -261,7 +261,7 @@ def test_the_size_of_the_rewards_changes_nothing_but_the_digits(tmp_path, capsys
     assert len({tstm.load_policy(run).act(window).tobytes() for run in runs}) == 1
     mean = runs[0].scores["scenes"]["train"]["mean"]
     summary = tstm.write_report(runs[0], tmp_path / "report").summary
-    assert float(summary.split()[-1]) == pytest.approx(mean, rel=0.01) and mean
+    assert float(summary.splitlines()[2].split()[-1]) == pytest.approx(mean, rel=0.01) and mean
 
 
 def test_the_first_releases_one_episode_three_times_over_is_scored_again(tmp_path):
