@@ -70,7 +70,7 @@ def test_more_steps_go_on_and_lose_nothing(finished, run, tmp_path, monkeypatch)
 
     direct = train(tmp_path / "direct", {"steps": 42}, seed=1)
     summary = tstm.write_report([run, direct], tmp_path / "report").summary
-    assert "went_on_from=24" in summary and "n=2" not in summary
+    assert "went_on_from=24" in summary and "n=2" not in summary.partition("random actions")[0]
     assert not tstm.write_report([run, run / "earlier/1"], tmp_path / "both").unfinished
 
 

@@ -24,6 +24,15 @@ class Stretch(NamedTuple):
     episode: int
     total: float | None
     """Its return, if it has ended."""
+    success: bool | None
+
+    @property
+    def outcome(self) -> dict[str, float]:
+        """For the metrics of an episode that has ended."""
+        if self.total is None:
+            return {}
+        success = {} if self.success is None else {"success": float(self.success)}
+        return {"return": self.total} | success
 
 
 @dataclass
@@ -122,4 +131,4 @@ class Collector:
         )
         rows["reward"] = rows["reward"].astype(np.float32)
         rows |= self.feed.write(moments, self._random)
-        return Stretch(rows, episode, stream.total if stream.ended else None)
+        return Stretch(rows, episode, stream.total if stream.ended else None, stream.success)

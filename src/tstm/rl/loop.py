@@ -149,7 +149,7 @@ class Training:
                 if stretch.total is not None or last:
                     done.episodes += 1
                     row = {"agent_step": done.steps, "episode": done.episodes}
-                    ended.append(row | ({} if stretch.total is None else {"return": stretch.total}))
+                    ended.append(row | stretch.outcome)
             if not settings.overlap or last:
                 self._catch_up()
             count(sum(added))

@@ -19,7 +19,7 @@ from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.types import (
     Actions,
     Frames,
-    Masks,
+    Parts,
     Policy,
     Segmenter,
     mask_iou,
@@ -87,14 +87,15 @@ class Player:
             make = partial(self.task.make, scene, self.settings, data=self.data)
             self._drivers[scene] = Driver(make, self.seed, self.policy.window)
         driver, ious = self._drivers[scene], defaultdict(list)
-        truths: dict[PixelEnv, Masks] = {}
+        truths: dict[PixelEnv, Parts] = {}
 
         def act(windows: Frames) -> Actions:
             if not self.true_masks:
                 return self.policy.act(windows)
             for env in (stream.env for stream in driver.running):
-                before = truths[env] if env in truths else start_window(env.mask(), len(windows[0]))
-                truths[env] = slide_window(before, env.mask())
+                parts = env.parts()
+                before = truths[env] if env in truths else start_window(parts, len(windows[0]))
+                truths[env] = slide_window(before, parts)
             return self._act_with(windows, np.stack([truths[s.env] for s in driver.running]))
 
         if isinstance(self.policy, PixelPolicy):
@@ -111,9 +112,9 @@ class Player:
             self._drivers.popitem()[1].close()
 
     @torch.no_grad()
-    def _act_with(self, windows: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    def _act_with(self, windows: np.ndarray, parts: np.ndarray) -> np.ndarray:
         assert isinstance(self.policy, PixelPolicy)
-        given = torch.from_numpy(masks[:, -self.policy.perception.stack :]).float()
+        given = torch.from_numpy(parts[:, -self.policy.perception.stack :])
         views, _ = self.policy.look(windows, given.to(self.policy.device))
         return self.policy.actor(views).cpu().numpy()
 
