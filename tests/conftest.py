@@ -41,6 +41,19 @@ def no_benchmark_data(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))  # whose runs are whose
 
 
+@pytest.fixture(scope="session", autouse=True)
+def skip_without_the_suite():
+    """A test that makes a task whose simulator is not installed is skipped."""
+    from tstm.envs.extras import lack
+    from tstm.envs.suites import dmc, metaworld
+
+    def require(extra, task):
+        if why := lack(extra):
+            pytest.skip(f"{task} {why}")
+
+    dmc.require = metaworld.require = require
+
+
 @pytest.fixture(scope="session")
 def toy_run(tmp_path_factory, no_benchmark_data):
     """The folder of a finished `toy.SMOKE` run. It is shared, so only read it."""

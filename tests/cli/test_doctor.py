@@ -16,15 +16,15 @@ def test_a_machine_without_data_is_ready_and_told_how_to_fetch_it(capsys):
     result = json.loads(capsys.readouterr().out)
     checks = {check["name"]: check for check in result["checks"]}
     assert result["ok"]
-    assert set(checks) == {"versions", "rendering", "device", "memory", "disk", "data", "extras"}
+    assert " ".join(checks) == "versions rendering device memory disk data suites extras"
     assert checks["data"]["status"] == "warning"
     assert checks["data"]["fix"].endswith("tstm data get dmcgb")
 
 
 def test_each_lack_comes_with_its_fix(tmp_path, monkeypatch):
-    find_spec = importlib.util.find_spec
+    find_spec, absent = importlib.util.find_spec, ("onnx", "dm_control", "metaworld")
     monkeypatch.setattr(
-        importlib.util, "find_spec", lambda n: None if "onnx" in n else find_spec(n)
+        importlib.util, "find_spec", lambda n: None if n in absent else find_spec(n)
     )
     monkeypatch.setattr(resources, "available_memory", lambda: 2e9)
     monkeypatch.setattr(resources, "free_disk", lambda _: 3e8)
@@ -38,6 +38,7 @@ def test_each_lack_comes_with_its_fix(tmp_path, monkeypatch):
         "memory": ("2.0 GB available", "--replay.capacity"),
         "disk": ("300 MB free", "--out"),
         "data": ("3 of 10 video_easy, 3 of 100 video_hard", f"--to {tmp_path}"),
+        "suites": ("only reach", "pip install '.[metaworld]'"),
         "extras": ("not installed: export", "pip install '.[export]'"),
     }
     for name, (found, fix) in expected.items():

@@ -73,6 +73,28 @@ def test_the_first_call_sets_up_and_later_ones_only_run(machine):
     assert "[all]" in machine("doctor").calls
 
 
+def test_metaworld_gets_an_environment_of_its_own(machine):
+    machine("doctor")
+    first = machine("train", "--recipe", "smoke", "metaworld_push")
+    assert "[export,label,sweep,metaworld]" in first.calls
+    assert (machine.checkout / ".venv-metaworld/pyvenv.cfg").exists()
+    assert machine("train", "reach").calls == machine("eval", "runs/metaworld_push/x").calls == ""
+    assert "metaworld,test]" in machine("test", TSTM_SUITE="metaworld").calls
+    shutil.rmtree(machine.checkout / ".venv-metaworld")
+    assert machine("train", "reach", "--out", "runs/metaworld_not").calls == ""
+    assert machine("eval", "runs/metaworld_push/x", TSTM_SUITE="dmc").calls == ""
+    assert "metaworld]" in machine("eval", "runs/metaworld_push/x").calls
+    assert "neither dmc nor metaworld" in machine("doctor", TSTM_SUITE="other").stderr
+
+
+def test_python_3_13_serves_only_where_there_is_no_older_one(machine):
+    newer = 'case "$*" in *"(3, 12)"*) exit 1 ;; --version) echo 3.13 ;; esac'
+    machine.fake("python3", newer + FAKES["python3.12"])
+    assert "3.13" not in machine("doctor").stderr
+    (machine.tools / "python3.12").unlink()
+    assert "with 3.13" in machine("doctor", TSTM_VENV="other").stderr
+
+
 def test_a_cpu_build_that_pip_offers_comes_before_pytorchs_index(machine):
     calls = machine("doctor", OFFERED="9.1, 9.0+cpu, 9.0, 8.0+cpu").calls
     assert "torch==9.0+cpu" in calls
@@ -123,7 +145,7 @@ def test_no_fitting_python(machine):
     (machine.tools / "python3.12").unlink()
     done = machine("doctor")
     assert (done.returncode, done.calls) == (2, "")
-    assert "needs Python 3.11 or 3.12" in done.stderr
+    assert "needs Python 3.11, 3.12 or 3.13" in done.stderr
 
 
 def test_a_folder_that_is_no_environment_is_left_alone(machine):

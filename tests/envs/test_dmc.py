@@ -14,8 +14,7 @@ CHEAP = EnvSettings(cheap_render=True)
 def stock(domain, task, seed):
     """The suite's own environment, at the start of our episode 1."""
     ensure_gl()
-    from dm_control import suite
-
+    suite = pytest.importorskip("dm_control.suite")
     env = suite.load(domain, task, task_kwargs={"random": start_seed(seed, 1)})
     env.reset()
     return env

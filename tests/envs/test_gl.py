@@ -1,5 +1,6 @@
 """OpenGL for other people's code, in a fresh process with none of the tests' variables."""
 
+import ctypes.util
 import importlib.util
 import os
 import shutil
@@ -9,10 +10,12 @@ import sys
 import psutil
 import pytest
 
+from tstm.envs.extras import lack
 from tstm.envs.render.gl import ensure_gl
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux chooses a backend")
 
+NEEDS_DMC = pytest.mark.skipif(bool(lack("dmc")), reason="needs dm_control")
 PREPARE = "from tstm.envs.render.gl import prepare_gl; prepare_gl()"
 SCENE = """'<mujoco><worldbody><geom size="1"/></worldbody></mujoco>'"""
 RENDER = f"""
@@ -42,7 +45,11 @@ def printed(*lines, **variables):
 
 @pytest.mark.parametrize(
     "lines",
-    [(PREPARE, "import mujoco", RENDER), ("import mujoco", PREPARE, RENDER), (PREPARE, DM_CONTROL)],
+    [
+        (PREPARE, "import mujoco", RENDER),
+        ("import mujoco", PREPARE, RENDER),
+        pytest.param((PREPARE, DM_CONTROL), marks=NEEDS_DMC),
+    ],
     ids=["mujoco", "mujoco_first", "dm_control"],
 )
 def test_a_users_own_renderer_draws_without_a_display(lines):
@@ -92,6 +99,7 @@ import os, torch
 os.environ["MUJOCO_GL"] = "egl"
 import mujoco.egl
 from mujoco.egl import egl_ext as egl
+from tstm.envs.render import gl
 from tstm.envs.tasks import make_env
 from tstm.tensors import cuda, device
 
@@ -103,6 +111,8 @@ def number(card, _):
     return NUMBERS[card]
 egl.eglQueryDevicesEXT = lambda: ["A", "B", "C", "mesa"] if NUMBERS else ["mesa"]
 egl.eglQueryDeviceAttribEXT = number
+assert gl._cuda_number(egl, real) is None
+gl._cuda_number = lambda _, card: NUMBERS.get(card)
 egl.eglGetPlatformDisplayEXT = lambda kind, card, _: opened.append(card) or display(kind, real, _)
 
 device.pick_device("cuda:1", True)
@@ -116,7 +126,7 @@ print(*opened, os.environ.get("MUJOCO_EGL_DEVICE_ID"))
     [
         ({"A": 2, "B": 0, "C": 1}, {}, "C None"),
         ({"A": 1, "C": 0}, {"CUDA_VISIBLE_DEVICES": "1,2"}, "A None"),
-        ({"A": 2, "B": 0, "C": 1}, {"MUJOCO_EGL_DEVICE_ID": "0"}, "B 0"),
+        ({"A": 0, "B": 2, "C": 1}, {"MUJOCO_EGL_DEVICE_ID": "0"}, "A 0"),
         ({}, {}, "mesa None"),
     ],
 )
@@ -125,6 +135,34 @@ def test_a_numbered_gpu_also_renders(numbers, variables, expected):
     if ensure_gl() != "egl":
         pytest.skip("only EGL chooses among devices")
     assert printed(f"NUMBERS = {numbers}", THREE_CARDS, **variables) == expected
+
+
+@pytest.mark.parametrize("backend", ["egl", "osmesa"])
+def test_a_camera_gives_the_context_back_and_ends_quietly(backend):
+    if not ctypes.util.find_library({"egl": "EGL", "osmesa": "OSMesa"}[backend]):
+        pytest.skip(f"needs {backend}")
+    code = f"""
+import mujoco, numpy as np
+from tstm import make_env
+env = make_env("reach", size=16)
+model = mujoco.MjModel.from_xml_string({SCENE})
+data, scene = mujoco.MjData(model), mujoco.MjvScene(model, 9)
+mujoco.mj_forward(model, data)
+view = mujoco.MjvCamera()
+view.distance = 5
+mujoco.mjv_updateScene(model, data, mujoco.MjvOption(), None, view, 7, scene)
+own = mujoco.GLContext(16, 16)
+own.make_current()
+context, area = mujoco.MjrContext(model, 50), mujoco.MjrRect(0, 0, 16, 16)
+def draw():
+    mujoco.mjr_render(area, scene, context)
+    mujoco.mjr_readPixels(pixels := np.zeros((16, 16, 3), np.uint8), None, area, context)
+    return pixels
+before, frame = draw(), env.reset(seed=0)[0]
+print(before.any(), (draw() == before).all(), (env.reset(seed=0)[0] == frame).all())
+context.free(), own.free()
+"""
+    assert printed(code, MUJOCO_GL=backend) == "True True True"
 
 
 def test_an_environment_from_before_a_fork_is_refused_after_it():

@@ -11,7 +11,8 @@ from tstm.core.errors import UserError
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
 from tstm.envs.render.gl import ensure_gl
-from tstm.envs.tasks import BENCHMARKS, find_task, make_env
+from tstm.envs.suites import dmc
+from tstm.envs.tasks import find_task, make_env
 
 
 def run(code, cwd=None, **variables):
@@ -60,9 +61,8 @@ def test_mistakes_are_refused_with_their_cause(call, message):
 
 def test_the_table_lists_the_whole_suite():
     ensure_gl()
-    from dm_control import suite
-
-    assert set(BENCHMARKS) == {"reach", *(f"{domain}_{task}" for domain, task in suite.ALL_TASKS)}
+    suite = pytest.importorskip("dm_control.suite")
+    assert set(dmc.SUITE.tasks) == {f"{domain}_{task}" for domain, task in suite.ALL_TASKS}
 
 
 def test_data_folder_is_the_given_one_then_the_variable(tmp_path, monkeypatch):
@@ -90,7 +90,7 @@ from tstm.envs.tasks import find_task
 task = find_task("walker_walk")
 assert not {"mujoco", "dm_control", "torch"} & set(sys.modules)
 try:
-    task.make()
+    find_task("reach").make()
 except UserError as error:
     print(error)
 """,

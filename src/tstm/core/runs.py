@@ -92,6 +92,7 @@ def _read_scores(path: Path) -> dict[str, Any]:
 
 
 def versions() -> dict[str, str]:
-    libraries = ("torch", "numpy", "mujoco", "dm_control", "gymnasium")
+    libraries = ("torch", "numpy", "mujoco", "dm_control", "metaworld", "gymnasium")
     own = {"tstm": metadata.version("tstm"), "python": platform.python_version()}
-    return own | {name: metadata.version(name) for name in libraries}
+    found = (next(iter(metadata.distributions(name=name)), None) for name in libraries)
+    return own | {name: one.version for name, one in zip(libraries, found, strict=True) if one}

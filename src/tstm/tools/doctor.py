@@ -36,7 +36,7 @@ class Check:
 
 
 def doctor(data: str | Path | None = None) -> list[Check]:
-    """Check versions, rendering, device, memory, disk, benchmark data and install extras."""
+    """Check versions, rendering, device, memory, disk, benchmark data, suites and extras."""
     from tstm.envs.data import data_folder
 
     folder = data_folder(None if data is None else Path(data))
@@ -47,6 +47,7 @@ def doctor(data: str | Path | None = None) -> list[Check]:
         "memory": _memory,
         "disk": _disk,
         "data": partial(_data, None if data is None else folder),
+        "suites": _suites,
         "extras": _extras,
     }
     return [Check(name, *_examine(probe)) for name, probe in probes.items()]
@@ -142,6 +143,15 @@ def _data(given: Path | None) -> Finding:
         return "ok", found, ""
     command = "tstm data get dmcgb" + ("" if given is None else f" --to {folder}")
     return "warning", found, f"Reach needs none of it. For the DMC-GB test scenes, run: {command}"
+
+
+def _suites() -> Finding:
+    from tstm.envs.extras import MODULES, lack
+
+    if present := [extra for extra in MODULES if lack(extra) is None]:
+        return "ok", " and ".join(["reach", *present]), ""
+    fixes = f"DMC {lack('dmc')}. Meta-World {lack('metaworld')}"
+    return "warning", "only reach", fixes
 
 
 def _extras() -> Finding:

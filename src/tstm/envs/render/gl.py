@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from tstm.core.errors import UserError
+from tstm.envs.render.context import Context
 
 _INSTALL = (
     "On Debian or Ubuntu, run: sudo apt-get install libegl1 libgl1 libgl1-mesa-dri "
@@ -25,6 +26,7 @@ context.make_current()
 mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50).free()
 context.free()
 """
+_EGL_CUDA_DEVICE_NV = 0x323A
 _bears_forks: bool | None = None
 """Whether the renderer works on in a forked child. None until this process has opened one."""
 _lost = False
@@ -78,7 +80,7 @@ def prepare_gl() -> None:
         sys.meta_path.insert(0, _OnImport)
 
 
-def open_context(size: int) -> Any:
+def open_context(size: int) -> Context:
     """A new OpenGL context. Draw inside its `as_current()`, which restores the previous one."""
     refuse_after_fork()
     return _open(ensure_gl(), size)
@@ -117,7 +119,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _name_of(context: Any) -> str:
+def _name_of(context: Context) -> str:
     from OpenGL import GL  # only now: it settles on a backend when it is imported
 
     with context.as_current():
@@ -162,7 +164,8 @@ def _choose_quietly() -> None:
 
 def _choose() -> str:
     backend = os.environ["MUJOCO_GL"] = _first_that_works()
-    settled = sys.modules.get("mujoco.rendering.classic.gl_context")
+    homes = ("mujoco.rendering.classic.gl_context", "mujoco.gl_context")  # newer and older
+    settled = next(filter(None, map(sys.modules.get, homes)), None)
     if settled and not _has_display():  # imported too early, mujoco.Renderer would ask for one
         vars(sys.modules["mujoco"])["GLContext"] = importlib.reload(settled).GLContext
     return backend
@@ -173,13 +176,13 @@ def _on_the_runs_gpu(backend: str) -> Iterator[None]:
     """Around the first context, which settles the GPU for the whole process.
 
     `pick_device` leaves the number of a run's GPU in TSTM_RENDER_GPU. Where the driver says which
-    EGL device is which GPU, mujoco reads MUJOCO_EGL_DEVICE_ID as CUDA numbers them, within
-    CUDA_VISIBLE_DEVICES. dm_control reads it as EGL numbers them, so it must not stay set.
+    EGL device is which GPU, a newer mujoco reads MUJOCO_EGL_DEVICE_ID as CUDA numbers them, within
+    CUDA_VISIBLE_DEVICES. An older one and dm_control read it as EGL does, so it must not stay set.
     """
     gpu, variable = os.environ.get("TSTM_RENDER_GPU", ""), "MUJOCO_EGL_DEVICE_ID"
     free = backend == "egl" and gpu.isdecimal() and variable not in os.environ
-    if chosen := free and int(gpu) < _count_cuda_devices():
-        os.environ[variable] = gpu
+    if chosen := free and _device_id(int(gpu)):
+        os.environ[variable] = chosen
     try:
         yield
     finally:
@@ -187,26 +190,33 @@ def _on_the_runs_gpu(backend: str) -> Iterator[None]:
             del os.environ[variable]
 
 
-def _count_cuda_devices() -> int:
-    """Those that EGL can draw on: none with Mesa, as in a container without NVIDIA's library."""
-    egl, count = importlib.import_module("mujoco.egl.egl_ext"), 0
-    for device in egl.eglQueryDevicesEXT():
-        with contextlib.suppress(ImportError, egl.error.GLError):
-            egl.eglQueryDeviceAttribEXT(device, egl.EGL_CUDA_DEVICE_NV)
-            count += 1
-    return count
+def _device_id(gpu: int) -> str:
+    """Empty if EGL cannot draw on that GPU, as in a container without NVIDIA's library."""
+    egl = importlib.import_module("mujoco.egl.egl_ext")
+    numbers = [_cuda_number(egl, device) for device in egl.eglQueryDevicesEXT()]
+    if hasattr(egl, "EGL_CUDA_DEVICE_NV"):
+        return str(gpu) if gpu < len(numbers) - numbers.count(None) else ""
+    return str(numbers.index(gpu)) if gpu in numbers else ""
+
+
+def _cuda_number(egl: Any, device: Any) -> int | None:
+    if not (address := egl.eglGetProcAddress("eglQueryDeviceAttribEXT")):
+        return None
+    query = ctypes.CFUNCTYPE(ctypes.c_uint, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(address)
+    if query(device, _EGL_CUDA_DEVICE_NV, ctypes.byref(number := ctypes.c_ssize_t())):
+        return number.value
+    egl.eglGetError()  # or the next call would be blamed for it
+    return None
 
 
 def _has_display() -> bool:
     return bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
 
 
-def _open(backend: str, size: int) -> Any:
+def _open(backend: str, size: int) -> Context:
     # mujoco.GLContext would be the wrong class if the user's code imported mujoco first.
-    headless = backend in ("egl", "osmesa")
-    return importlib.import_module(f"mujoco.{backend}" if headless else "mujoco").GLContext(
-        size, size
-    )
+    home = f"mujoco.{backend}" if backend in ("egl", "osmesa") else "mujoco"
+    return Context(importlib.import_module(home).GLContext(size, size))
 
 
 def _first_that_works() -> str:

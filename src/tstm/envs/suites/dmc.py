@@ -6,6 +6,7 @@ from tstm.envs.base import EnvSettings, PixelEnv
 from tstm.envs.disturbances import DISTURBED_SCENES
 from tstm.envs.dmc.colours import COLOUR_SCENES
 from tstm.envs.dmc.gb2 import GB2_SCENES, GB2_TASKS, GEOMETRIC, PHOTOMETRIC
+from tstm.envs.extras import require
 from tstm.envs.render.gl import ensure_gl
 from tstm.envs.rivals import read_rivals
 from tstm.envs.scene_data import VIDEO_SCENES
@@ -38,6 +39,7 @@ _TASKS = {f"{d}_{task}": (d, task) for d, tasks in _DOMAINS.items() for task in 
 
 
 def make(task: str, scene: str, settings: EnvSettings, data: Path | None) -> PixelEnv:
+    require("dmc", task)
     ensure_gl()
     from tstm.envs.dmc.env import DmcEnv
 

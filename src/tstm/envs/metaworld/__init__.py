@@ -1,0 +1,1 @@
+"""Meta-World: a Sawyer arm at fifty tasks, before a video or among clutter."""
