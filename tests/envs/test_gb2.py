@@ -55,7 +55,7 @@ def test_each_episodes_turn_is_the_defined_one(scene, domain, seed, episode):
 
 def stock(domain, task, seed, episode, edit=None):
     ensure_gl()
-    from dm_control import suite
+    suite = pytest.importorskip("dm_control.suite")
 
     env = suite.load(domain, task, task_kwargs={"random": start_seed(seed, episode)})
     if edit:

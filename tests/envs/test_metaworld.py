@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import closing
 
+import cv2
 import numpy as np
 import pytest
 import tiny
@@ -34,7 +35,7 @@ def stock_tasks():
 
 def test_names_scenes_and_published_figures_need_no_package():
     assert len(set(SUITE.tasks)) == 50
-    assert find_task("metaworld-door-open").scenes[:3] == ("train", "video_hard", "clutter")
+    assert find_task("metaworld-door-open").scenes == ("train", "video_hard", "clutter")
     (figures,) = SUITE.published.values()
     assert set(figures) == set(SUITE.tasks)
     six = [figures[f"metaworld_{name}"]["success"]["MWM 250k"] for name in EIGHT.split()[:6]]
@@ -51,7 +52,7 @@ def test_a_task_steps_as_the_packages_own_whatever_came_before(name):
     stock.seeded_rand_vec, stock._set_task_called, stock._freeze_rand_vec = True, True, False
     stock.np_random = np.random.default_rng(start_seed(7, 2))
     actions = np.random.default_rng(0).uniform(-1, 1, (6, 4))
-    with made(name, "clutter", cheap_render=False, size=16) as env:
+    with made(name, "clutter", size=16) as env:
         env.reset(seed=7)
         for action in actions:
             env.step(-action)
@@ -103,8 +104,6 @@ def test_the_expert_succeeds_and_success_lasts_the_episode(name):
 
 
 def test_video_replaces_all_that_a_mask_leaves_out(tmp_path):
-    import cv2
-
     with made("push") as plain, made("push", "video_hard", data=numbered_videos(tmp_path)) as env:
         for each in (plain, env):
             each.reset(seed=1)
@@ -134,6 +133,17 @@ def test_clutter_is_five_things_in_view_that_no_mask_keeps(name):
                 frame = less
             np.testing.assert_array_equal(frame, clean)
     assert (len(geoms), len(set(frames)), frames[0]) == (5, 3, frames[3])
+
+
+def test_a_moved_camera_moves_the_mask_and_other_lights_do_not():
+    seen = {}
+    for scene in ("train", "camera", "light"):
+        with made("drawer_open", scene) as env:
+            seen[scene] = env.reset(seed=2)[0], env.mask(), env.state()
+    (frame, mask, state), camera, light = seen.values()
+    assert 0.3 < mask_iou(camera[1], mask) < 0.97
+    assert np.abs(light[0].astype(int) - frame).mean() > 2
+    np.testing.assert_equal([light[1], light[2], camera[2]], [mask, state, state])
 
 
 def test_sifted_and_cheap_frames_against_whole_meshes(monkeypatch):

@@ -68,7 +68,8 @@ def _table_top(model: mujoco.MjModel, data: mujoco.MjData, parts: Numbering, spo
     """Its height, or NaN unless it is level and bare all around the spot."""
     heights, hit = [], np.zeros(1, np.int32)
     for corner in spot + _FOOTPRINT:
-        heights.append(1 - mujoco.mj_ray(model, data, np.append(corner, 1), _DOWN, _DRAWN, 1, -1, hit))
+        above = np.append(corner, 1)
+        heights.append(1 - mujoco.mj_ray(model, data, above, _DOWN, _DRAWN, 1, -1, hit))
         if (GEOM, hit[0]) in parts or abs(heights[-1] - heights[0]) > 1e-3:
             return np.nan
     return float(heights[0])

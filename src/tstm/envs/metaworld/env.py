@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Actions, Frames, Parts
 from tstm.envs.base import EnvSettings, PixelEnv, start_seed
+from tstm.envs.disturbances import disturbance_of
 from tstm.envs.metaworld.clutter import scatter
 from tstm.envs.metaworld.model import CAMERA, GEOM, View, build_model, task_parts
 from tstm.envs.render.camera import Camera, fixed_view
@@ -44,14 +45,13 @@ class MetaWorldEnv(PixelEnv):
         )
         self.notes += self._video.notes if self._video else []
         self._truth, self._success = np.zeros(env.observation_space.shape), False
-        self._cluttered, cheap = scene == "clutter", settings.cheap_render
-        self._model = model = build_model(env.fullpath, _VIEW, cheap, self._cluttered)
+        self._scene, cheap = scene, settings.cheap_render
+        self._model = model = build_model(env.fullpath, _VIEW, cheap, scene == "clutter")
         self._data, self._parts = mujoco.MjData(model), task_parts(model)
         self._scenery = [i for i in range(model.ngeom) if (GEOM, i) not in self._parts]
         if self._video:
-            self._scenery = [i for i in self._scenery if model.geom_rgba[i, 3]]
             model.geom_matid[self._scenery] = model.material("screen").id
-            model.geom("ground").size[:2] = 40  # up to the frame's upper edge
+            model.geom("floor").size = 40  # one tile, up to the frame's upper edge
         self._follow()
         view = fixed_view(model.camera(CAMERA).id)
         self._camera = Camera(
@@ -59,7 +59,7 @@ class MetaWorldEnv(PixelEnv):
         )
 
     def state(self) -> NDArray[np.float32]:
-        """What the arm knows of itself: the hand's x, y and z in metres, and its opening, 0 to 1."""
+        """The hand's x, y and z in metres, and its opening from 0 to 1."""
         return self._truth[:4].astype(np.float32)
 
     def expert_action(self) -> Actions:
@@ -69,6 +69,7 @@ class MetaWorldEnv(PixelEnv):
         return np.clip(action, -1, 1).astype(np.float32)
 
     def parts(self) -> Parts:
+        self._follow()
         return self._camera.parts()
 
     def close(self) -> None:
@@ -78,9 +79,10 @@ class MetaWorldEnv(PixelEnv):
     def _begin(self, seed: int, episode: int) -> None:
         self._env.np_random = np.random.default_rng(start_seed(seed, episode))
         self._truth, self._success = self._env.reset()[0], False
+        self._camera.disturb(disturbance_of(self._scene, seed, episode))
         if self._video:
             self._video.start(episode)
-        if self._cluttered:
+        if self._scene == "clutter":
             self._follow()
             random = np.random.default_rng(derive_seed(seed, "clutter", episode))
             scatter(self._model, self._data, self._parts, random)
@@ -96,9 +98,8 @@ class MetaWorldEnv(PixelEnv):
             return self._camera.frame()
         # The scenery in black and in white says how much of it shows at edges and through glass.
         dark, light = (self._with_scenery(level) for level in (0, 1))
-        video = self._video.fill(dark, np.ones(dark.shape[:2], bool))
         shown = (light.astype(np.float32) - dark) / 255
-        return np.rint(dark + shown * video).clip(0, 255).astype(np.uint8)
+        return np.rint(dark + shown * self._video.next_picture()).clip(0, 255).astype(np.uint8)
 
     def _info(self) -> dict[str, Any]:
         return {"is_success": self._success}

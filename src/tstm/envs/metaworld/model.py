@@ -17,7 +17,6 @@ GEOM, SITE = int(mujoco.mjtObj.mjOBJ_GEOM), int(mujoco.mjtObj.mjOBJ_SITE)
 
 View = tuple[float, float, float, float, tuple[float, float, float]]
 """Azimuth, elevation and field of view in degrees, then distance and centre in metres."""
-_HIDDEN_GROUP = 3
 _CELL = 0.02
 """Side of the cells within which the vertices of a coarse mesh merge, in metres."""
 
@@ -36,18 +35,13 @@ def build_model(file: str, view: View, cheap: bool, clutter: bool) -> mujoco.MjM
             vertices, faces = decimate(triangles["corners"].astype(np.float64), cell)
             mesh.file, mesh.inertia = "", mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
             mesh.uservert, mesh.userface = vertices.ravel().tolist(), faces.ravel().tolist()
-    # Drawn last, the floor is shaded only where it shows, which halves the time of a cheap frame.
-    floor = next(geom for geom in spec.geoms if geom.name == "floor")
-    floor.group = _HIDDEN_GROUP
-    spec.worldbody.add_body().add_geom(
-        name="ground", type=floor.type, size=floor.size, pos=floor.pos, material=floor.material
-    )
     spec.add_material(name="screen", specular=0, emission=1)
-    body = spec.worldbody.add_body(name="clutter")
+    body = spec.worldbody.add_body(name="clutter")  # the last, so no other number changes
     for _ in range(CLUTTER if clutter else 0):
         body.add_geom(size=[0.05] * 3, pos=[0, 0, -2], contype=0, conaffinity=0)
     model = spec.compile()
     model.site_sameframe[:] = model.geom_sameframe[:] = 0  # or those at an origin could not move
+    model.geom("floor").size[2] = 1  # tiles of 10 cm would take a third of a cheap frame's time
     return model
 
 
@@ -72,7 +66,8 @@ def task_parts(model: mujoco.MjModel) -> Numbering:
 
 def _body_parts(model: mujoco.MjModel) -> NDArray[np.uint8]:
     starts = {"right_arm_base_link": ARM, "right_hand": HAND}
-    scenery = ("base", "mocap", "tablelink", "RetainingWall", "clutter", "")  # a task's things have names
+    # One task has a second table, without a name.
+    scenery = ("base", "mocap", "tablelink", "RetainingWall", "clutter", "")
     parts = np.zeros(model.nbody, np.uint8)
     for i in range(1, model.nbody):
         body, parent = model.body(i), model.body_parentid[i]

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
 from tstm.envs.render.camera import Camera, fixed_view
+from tstm.envs.render.context import Context
 from tstm.envs.render.parts import Numbering
 
 
@@ -40,7 +41,7 @@ def make_renderer_current(simulator: Any) -> None:
 def free_renderer(simulator: Any) -> None:
     """Left to the garbage collector, it would delete the shapes of whichever one is current."""
     if viewer := simulator.mujoco_renderer.viewer:
-        with viewer.opengl_context.as_current():
+        with Context(viewer.opengl_context).as_current():
             viewer.con.free()
 
 

@@ -12,7 +12,7 @@ _ASSETS = Path(__file__).with_name("xarm")
 _HIDDEN_GROUP = 3
 _CELL = 0.02
 """Side of the cells within which the vertices of a coarse mesh merge, in metres."""
-_STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
+STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("spare", "<u2")])
 
 
 def build_model(scene: str, cheap: bool) -> mujoco.MjModel:
@@ -35,7 +35,7 @@ def _draw_coarse_meshes(spec: mujoco.MjSpec) -> None:
     """Hide each mesh behind a weightless, intangible stand-in. The physics stays as it is."""
     for geom in [geom for geom in spec.geoms if geom.meshname]:
         name = geom.meshname
-        triangles = np.fromfile(_ASSETS / "mesh" / f"{name}.stl", _STL_TRIANGLE, offset=84)
+        triangles = np.fromfile(_ASSETS / "mesh" / f"{name}.stl", STL_TRIANGLE, offset=84)
         cell = _CELL / 2 if "finger" in name or "knuckle" in name else _CELL
         vertices, faces = decimate(triangles["corners"].astype(np.float64), cell)
         spec.add_mesh(

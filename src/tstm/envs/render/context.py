@@ -43,7 +43,12 @@ class Context:
 def _left_at_exit() -> weakref.WeakSet[Any]:
     """MuJoCo shuts EGL down at exit, and each context would then print that it cannot be freed."""
     contexts: weakref.WeakSet[Any] = weakref.WeakSet()
-    atexit.register(lambda: [setattr(context, "_context", None) for context in contexts])
+
+    @atexit.register
+    def forget() -> None:
+        for context in contexts:
+            context._context = None
+
     return contexts
 
 

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 _MARGIN = 1 / 128
 """In pixels: twice the step to which a rasteriser rounds corners."""
 _FIELD = 21
+_FEW = 1000
+"""So many triangles are drawn sooner than they are sifted."""
 
 
 class SamplePoints:
@@ -60,8 +62,10 @@ class SamplePoints:
 
 
 class Sieve:
-    """For a perspective camera, and a scene with no shadows or reflections in which each mesh
-    belongs to one geom."""
+    """For a perspective camera, and a scene with no shadows or reflections.
+
+    A mesh stays whole if it is small, has texture coordinates, or belongs to several geoms.
+    """
 
     def __init__(self, model: mujoco.MjModel, area: mujoco.MjrRect) -> None:
         self.multisamples = SamplePoints((1, 3, 0, 2), area)
@@ -70,11 +74,14 @@ class Sieve:
         """Those of a render in flat colours."""
         self._size = np.array([area.width, area.height])
         self.drawn = copy.copy(model)
-        """The model to make the context from. Its faces are rewritten, and at first it has none."""
-        self.drawn.mesh_facenum[:] = 0
+        """The model to make the context from. Sifted meshes are rewritten, and start empty."""
         self.drawn.mesh_graphadr[:] = -1  # or each upload would compile the convex hull too
         geoms = np.flatnonzero(model.geom_type == int(mujoco.mjtGeom.mjGEOM_MESH))
-        self._meshes = [_Mesh(model, int(geom)) for geom in geoms]
+        meshes = model.geom_dataid[geoms]
+        worth = (model.mesh_facenum[meshes] > _FEW) & (model.mesh_texcoordadr[meshes] < 0)
+        worth &= np.bincount(meshes)[meshes] == 1
+        self.drawn.mesh_facenum[meshes[worth]] = 0
+        self._meshes = [_Mesh(model, int(geom)) for geom in geoms[worth]]
 
     def sift(
         self,

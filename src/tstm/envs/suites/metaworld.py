@@ -4,6 +4,7 @@ from operator import methodcaller
 from pathlib import Path
 
 from tstm.envs.base import EnvSettings, PixelEnv
+from tstm.envs.disturbances import DISTURBED_SCENES
 from tstm.envs.extras import require
 from tstm.envs.render.gl import ensure_gl
 from tstm.envs.suites import Suite, published_beside
@@ -41,4 +42,5 @@ SUITE = Suite(
     published=published_beside(__file__),
     controller=methodcaller("expert_action"),
     controller_name="expert",
+    named_only=lambda task: DISTURBED_SCENES,
 )
