@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tstm.envs.extras import lack
+
 CODE = """
 from functools import partial
 import gymnasium as gym, numpy as np, tstm
@@ -34,6 +36,8 @@ assert forked[0][0][0].std() > 0 and (still_open.reset(seed=0)[0] == before).all
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks by default")
 @pytest.mark.parametrize("task", ["'reach'", "'cartpole_swingup'", "'OnlyHere-v0'", "wrapped"])
 def test_forked_environments_give_what_those_in_the_parent_do(task):
+    if "cartpole" in task and lack("dmc"):
+        pytest.skip("needs dm_control")
     variables = {key: value for key, value in os.environ.items() if key != "LP_NUM_THREADS"}
     command = ["timeout", "200", sys.executable, "-P", "-c", CODE.replace("TASK", task)]
     done = subprocess.run(command, env=variables, capture_output=True, text=True)

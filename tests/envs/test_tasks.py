@@ -112,8 +112,10 @@ def test_no_working_backend_says_what_to_install():
 
 def test_a_backend_is_found_without_a_display_and_unclosed_envs_exit_silently():
     result = run("""
+from tstm.envs.extras import lack
 from tstm.envs.tasks import make_env
-names = ["reach", "cartpole_swingup", "Pendulum-v1", "InvertedPendulum-v5"]
+suites = {"dmc": "cartpole_swingup", "metaworld": "metaworld_push"}
+names = ["reach", *(suites[s] for s in suites if not lack(s)), "Pendulum-v1", "InvertedPendulum-v5"]
 envs = [make_env(name, size=16) for name in names]
 assert all(env.reset()[0].std() > 0 for env in envs)
 """)
