@@ -22,6 +22,7 @@ SETTINGS = toy.SMALL | {
     "sac.batch": 4,
     "sac.updates_per_step": 0.5,
     "loop.random_steps": 6,
+    "loop.envs": 1,
     "loop.round": 3,
     "loop.overlap": True,
 }

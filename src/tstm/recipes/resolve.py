@@ -76,8 +76,8 @@ def _layers(
             raise _of_another_method(name, method)
     layers = []
     for (origin, table), settings in zip(files, plain, strict=True):
-        for_task = _entry(table, "tasks", task, origin)
-        scopes = [for_task, *(_entry(s, "methods", method, origin) for s in (table, for_task))]
+        scopes = _entries(table, "tasks", task, origin)
+        scopes += [e for s in (table, *scopes) for e in _entries(s, "methods", method, origin)]
         layers += [(origin, settings)]
         layers += [(origin, _checked(_without_tables(scope), origin)) for scope in scopes]
     for _, layer in (layers := [*layers, ("", flags)]):
@@ -221,20 +221,20 @@ def _without_tables(table: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in table.items() if name not in ("tasks", "methods")}
 
 
-def _entry(table: dict[str, Any], group: str, name: str, origin: str) -> dict[str, Any]:
-    """The table `[group.name]`, or an empty one."""
+def _entries(table: dict[str, Any], group: str, name: str, origin: str) -> list[dict[str, Any]]:
+    """The tables such as `[group.name]` and `[group."other, name"]`, in the file's order."""
     entries = table.get(group, {})
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         raise UserError(f"In {origin}, `{group}` must hold tables such as [{group}.{name}].")
     short = name.rpartition(":")[2]  # a user's file may leave the module out
     if group != "tasks" or origin.startswith(_BUILT) or canonical(short) in _BENCHMARKS:
         short = name
-    found: dict[str, Any] = {}
-    for key, entry in entries.items():
+    found = []
+    for key, entry in ((key.strip(), e) for keys, e in entries.items() for key in keys.split(",")):
         entry = _spelt(entry, origin)
         _checked(_without_tables(entry), origin)  # a slip is refused whichever task is run
         if canonical(key) in (canonical(name), canonical(short)):
-            found |= entry
+            found.append(entry)
         elif group == "methods":
             method_name(key)
         elif not re.search(r":|-v\d+$", key):  # not a Gymnasium id
@@ -270,7 +270,7 @@ def _known_name(name: str, known: dict[str, FieldInfo]) -> str:
 def _plain(value: Any, field: FieldInfo) -> Any:
     if isinstance(value, Path):
         return str(value)
-    if isinstance(value, bool) and field.annotation is not bool:
+    if isinstance(value, bool) and field.annotation not in (bool, bool | None):
         return str(value).lower()  # refused, where pydantic would take it as 0 or 1
     if not isinstance(value, str):
         return value
