@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tstm.run.policy_file import load_policy, load_segmenter
     from tstm.run.train import Run, train, train_segmenter
     from tstm.tools.doctor import doctor
+    from tstm.tools.label.command import label
     from tstm.tools.mask_video import mask_video
     from tstm.tools.preview import preview
 
@@ -31,6 +32,7 @@ __all__ = [
     "evaluate",
     "export",
     "get_dmcgb",
+    "label",
     "load_policy",
     "load_segmenter",
     "make_env",
@@ -50,6 +52,7 @@ _HOMES = {
     "evaluate": "run.evaluate",
     "export": "exporting.write",
     "get_dmcgb": "envs.download",
+    "label": "tools.label.command",
     "load_policy": "run.policy_file",
     "load_segmenter": "run.policy_file",
     "make_env": "envs.tasks",

@@ -19,17 +19,18 @@ from tstm.core.names import choose
 COMMANDS = {
     "train": "Train a policy and evaluate it. The same command again resumes.",
     "eval": "Score a run in any scenes.",
+    "label": "Label footage from a click or a box, with SAM 2.",
     "segmenter": "Train a segmenter alone, with no RL.",
     "mask": "Segment a video or a folder of frames.",
     "preview": "Show what the agent will see, with its mask, before any training.",
-    "export": "Write a run's policy as one ONNX file.",
+    "export": "Write a run's policy or segmenter as one ONNX file.",
     "sweep": "Run a grid of runs, on this machine or a cluster.",
     "report": "Turn run folders into tables, curves and an HTML page.",
     "bench": "Measure speed and memory beside a plain implementation.",
     "data": "Fetch the benchmark's videos, or say how your own data is read.",
     "doctor": "Check rendering, device, memory and data.",
 }
-_RESUMING = ("train", "segmenter", "sweep")
+_TRAINING = ("train", "segmenter", "sweep")
 _LESS_MEMORY = "lower --sac.batch, --segmenter.teacher.batch or --replay.capacity in a new run"
 
 
@@ -90,8 +91,8 @@ def _explained(argv: Sequence[str] | None) -> int:
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)
     words = list(sys.argv[1:] if argv is None else argv)
-    resumes = bool(words) and words[0].lower() in _RESUMING
-    again = " The same command again resumes." if resumes else ""
+    command = words[0].lower() if words else ""
+    again = " The same command again resumes." if command in (*_TRAINING, "label") else ""
     try:
         return _run(words, restore=argv is not None)
     except SystemExit as error:
@@ -102,7 +103,7 @@ def _explained(argv: Sequence[str] | None) -> int:
         if not _is_out_of_memory(error):
             raise
         memory = "The GPU's memory" if "CUDA" in str(error) else "Memory"
-        advice = f", or {_LESS_MEMORY}" if resumes else ""
+        advice = f", or {_LESS_MEMORY}" if command in _TRAINING else ""
         message = f"{memory} ran out. Free some and try again{advice}."
     except KeyboardInterrupt:
         print(f"\nStopped.{again}", file=sys.stderr)

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -65,13 +66,13 @@ def image_size(path: Path) -> tuple[int, int]:
         return (image.height, image.width) if turned else image.size
 
 
-def write_image(path: Path, picture: Frames | Masks) -> None:
+def write_image(path: Path, picture: Frames | Masks, **options: Any) -> None:
     """Save RGB [H, W, 3], or a mask [H, W] as grey 0 and 255, in the format of the suffix."""
     if path.suffix.lower() not in IMAGE_SUFFIXES:
         raise UserError(f"Cannot write an image to {path}. End the name in .png or .jpg.")
     pixels = picture.astype(np.uint8) * 255 if picture.dtype == bool else picture
     with atomic_path(path) as partial:
-        Image.fromarray(pixels).save(partial)
+        Image.fromarray(pixels).save(partial, **options)
 
 
 @contextmanager

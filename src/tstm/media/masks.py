@@ -1,5 +1,6 @@
-"""Annotation files to foreground and void, also through soft edges and lossy compression."""
+"""Annotation files to objects and void, also through soft edges and lossy compression."""
 
+import colorsys
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +10,34 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from tstm.core.errors import UserError
-from tstm.core.masks import DARKEST_WHITE, foreground, is_shaded
-from tstm.core.types import Masks
+from tstm.core.files import atomic_path
+from tstm.core.masks import DARKEST_WHITE, is_shaded, part_numbers
+from tstm.core.types import Masks, Parts
 from tstm.media.images import opened_image
 
 _VOID = 255
 _Levels = NDArray[Any]
+_HUES = [colorsys.hsv_to_rgb(0.618 * number % 1, 1, 255) for number in range(255)]
+PALETTE = np.array([(0, 0, 0), *_HUES]).round().astype(np.uint8)
+"""A colour for each part's number. Neighbours lie far apart."""
+
+
+def write_parts(path: Path, parts: Parts) -> None:
+    """A PNG whose palette indices are the parts' numbers, as in DAVIS."""
+    image = Image.fromarray(parts)
+    image.putpalette(PALETTE.tobytes())
+    with atomic_path(path) as partial:
+        image.save(partial)
 
 
 def read_mask(path: Path) -> tuple[Masks, Masks]:
-    """An annotation's foreground and void pixels, with all objects merged.
+    """An annotation's foreground and void pixels, with all objects merged."""
+    parts, void = read_parts(path)
+    return parts > 0, void
+
+
+def read_parts(path: Path) -> tuple[Parts, Masks]:
+    """An annotation's object numbers and void pixels. A mask that is drawn has the one object 1.
 
     255 is void in a palette, and in a grey file beside small object numbers.
     """
@@ -41,7 +60,7 @@ def read_mask(path: Path) -> tuple[Masks, Masks]:
         return _numbered(levels)
     else:
         found = levels > 0
-    return found, np.zeros_like(found)
+    return found.astype(np.uint8), np.zeros_like(found)
 
 
 def _is_lossy(image: Image.Image, path: Path) -> bool:
@@ -50,11 +69,10 @@ def _is_lossy(image: Image.Image, path: Path) -> bool:
     return image.format in ("JPEG", "MPO", "AVIF") or "jpeg" in str(image.info.get("compression"))
 
 
-def _wide_values(path: Path, values: _Levels) -> tuple[Masks, Masks]:
+def _wide_values(path: Path, values: _Levels) -> tuple[Parts, Masks]:
     if np.isnan(values).any():
         raise UserError(f"{path} holds NaN. Give every pixel a number, such as 0 for background.")
-    found = foreground(values)
-    return found, np.zeros_like(found)
+    return part_numbers(values), np.zeros(values.shape, bool)
 
 
 def _levels(image: Image.Image) -> tuple[_Levels, bool]:
@@ -90,8 +108,8 @@ def _highest(levels: _Levels) -> int:
     return int(levels[levels != _VOID].max(initial=0))
 
 
-def _numbered(ids: _Levels) -> tuple[Masks, Masks]:
-    return (ids != 0) & (ids != _VOID), ids == _VOID
+def _numbered(ids: _Levels) -> tuple[Parts, Masks]:
+    return ids * (ids != _VOID), ids == _VOID
 
 
 def _cut_halfway(levels: _Levels) -> Masks:

@@ -1,0 +1,100 @@
+"""The folder that `tstm label` keeps: a mask data set, and a record of its prompts."""
+
+import zlib
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from tstm.core.errors import UserError
+from tstm.core.files import check_format, damaged, read_json, write_json
+from tstm.core.types import Frames, Parts
+from tstm.media.folders import is_clutter
+from tstm.media.images import write_image
+from tstm.media.masks import write_parts
+from tstm.tools.label.clip import Survey
+from tstm.tools.label.prompts import Prompt
+
+FORMAT = 1
+MODEL = "facebook/sam2.1-hiera-tiny"
+RECORD, GRID = "label.json", "grid-"
+
+
+class ClipRecord(BaseModel):
+    source: str
+    fingerprint: str
+    model: str = MODEL
+    count: int | None = None
+    prompts: list[Prompt] = []
+    written: dict[int, int] = {}
+    """A checksum of the mask that each frame was last given."""
+
+
+class _Record(BaseModel):
+    format: int = FORMAT
+    labels: str = "model-labelled"
+    clips: dict[str, ClipRecord] = {}
+
+
+class DataSet:
+    def __init__(self, path: Path) -> None:
+        self.path, self._record = path, _Record()
+        if (file := path / RECORD).exists():
+            check_format(file, (content := read_json(file)).get("format"), FORMAT)
+            try:
+                self._record = _Record.model_validate(content)
+            except ValidationError as error:
+                raise damaged(file, error.errors()[0]["msg"].lower()) from error
+            if any(Path(name).name != name or is_clutter(name) for name in self._record.clips):
+                raise damaged(file, "a clip's name is no folder's name")
+        elif path.exists() and not (path.is_dir() and all(map(_is_ours, path.iterdir()))):
+            raise UserError(f"{path} holds what `tstm label` did not write. Choose another --out.")
+        self.clips = self._record.clips
+
+    @property
+    def objects(self) -> set[int]:
+        return {prompt.object for clip in self.clips.values() for prompt in clip.prompts}
+
+    def entry(self, clip: Survey) -> tuple[str, ClipRecord]:
+        """A clip is known by its content, so one that has moved keeps its name and prompts."""
+        source = clip.path.resolve()
+        for name, known in self.clips.items():
+            if known.fingerprint == clip.fingerprint:
+                return name, known.model_copy(update={"source": str(source)}, deep=True)
+        name = stem = (source.name if source.is_dir() else source.stem).lstrip(".") or "clip"
+        taken = {other.lower() for other in self.clips} | {"480p"}  # which DAVIS uses for a size
+        for number in range(2, len(taken) + 2):
+            name = f"{stem}-{number}" if name.lower() in taken else name
+        return name, ClipRecord(source=str(source), fingerprint=clip.fingerprint)
+
+    def save(self) -> None:
+        write_json(self.path / RECORD, self._record.model_dump(mode="json"))
+
+    def work(self, name: str) -> Path:
+        return self.path / ".tracking" / name
+
+    def frame_file(self, name: str, frame: int) -> Path:
+        return self.path / "JPEGImages" / name / f"{frame:05d}.jpg"
+
+    def mask_file(self, name: str, frame: int) -> Path:
+        return self.path / "Annotations" / name / f"{frame:05d}.png"
+
+    def put(self, name: str, number: int, frame: Frames, parts: Parts) -> None:
+        """A mask that the user has edited or deleted stays so, until the model's own changes."""
+        written, checksum = self.clips[name].written, zlib.crc32(parts.tobytes())
+        if not (file := self.frame_file(name, number)).exists():
+            write_image(file, frame, quality=95, subsampling=0)
+        if written.get(number) != checksum:
+            write_parts(self.mask_file(name, number), parts)
+            written[number] = checksum
+
+    def keep_only(self, name: str, frames: list[int], work: set[Path]) -> None:
+        for frame in self.clips[name].written.keys() - set(frames):
+            self.mask_file(name, frame).unlink(missing_ok=True)
+            self.frame_file(name, frame).unlink(missing_ok=True)
+            del self.clips[name].written[frame]
+        for file in set(self.work(name).iterdir()) - work:
+            file.unlink()
+
+
+def _is_ours(entry: Path) -> bool:
+    return is_clutter(entry.name) or entry.name.startswith(GRID)
