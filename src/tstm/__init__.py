@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from tstm.exporting.write import export
     from tstm.report.write import write_report
     from tstm.run.evaluate import evaluate
-    from tstm.run.policy_file import load_policy, load_segmenter
+    from tstm.run.policy_file import load_policy
+    from tstm.run.segmenter_file import load_segmenter
     from tstm.run.train import Run, train, train_segmenter
     from tstm.tools.doctor import doctor
     from tstm.tools.label.command import label
@@ -54,7 +55,7 @@ _HOMES = {
     "get_dmcgb": "envs.download",
     "label": "tools.label.command",
     "load_policy": "run.policy_file",
-    "load_segmenter": "run.policy_file",
+    "load_segmenter": "run.segmenter_file",
     "make_env": "envs.tasks",
     "mask_video": "tools.mask_video",
     "preview": "tools.preview",

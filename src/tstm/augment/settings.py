@@ -20,3 +20,22 @@ class SwapSettings(Settings):
     """Share of windows that keep part or all of their own background, recoloured."""
     speed: float = Field(0.03, ge=0, le=0.2)
     """Typical greatest motion of the background, in half frames a step."""
+
+
+class WarpSettings(Settings):
+    share: float = Field(0.0, ge=0, le=1)
+    """Share of windows that are seen through a random homography, as by a camera that has moved."""
+    roll: float = Field(15.0, ge=0, le=180)
+    """Greatest turn of the picture, in degrees."""
+    zoom: float = Field(1.3, ge=1, le=8)
+    """Greatest factor by which it grows or shrinks."""
+    stretch: float = Field(1.15, ge=1, le=4)
+    """Greatest factor between its growth in two directions."""
+    shift: float = Field(0.1, ge=0, le=1)
+    """Greatest move, as a share of the longer side."""
+    tilt: float = Field(0.1, ge=0, le=0.45)
+    """Greatest change of scale from the centre to the edge, by perspective."""
+    drift: float = Field(0.0, ge=0, le=0.2)
+    """Greatest change from one frame of a window to the next, as a share of these ranges."""
+    crop: int | None = Field(None, ge=16, multiple_of=4)
+    """Train on squares of this side, most of them on an object; none: on whole frames."""

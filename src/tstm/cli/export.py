@@ -9,7 +9,7 @@ from tstm.cli.settings_flags import add_trust_option
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", help="a run of `train` or of `segmenter`")
     parser.add_argument("--out", required=True, metavar="FILE.onnx", help="the file to write")
     parser.add_argument(
         "--overwrite", action="store_true", help="replace a file with other content"

@@ -47,7 +47,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--count", type=int, metavar="N", help="frames to label; default: 32 to 100, by length"
     )
     parser.add_argument(
-        "--model", metavar="NAME", help="a folder or a hub name; default: facebook/sam2.1-hiera-tiny"
+        "--model",
+        metavar="NAME",
+        help="a folder or a hub name; default: facebook/sam2.1-hiera-tiny",
     )
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     parser.add_argument(
@@ -65,7 +67,9 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
     for name in ("frame", "object"):
         first, *more = dict.fromkeys(getattr(args, name) or [None])
         if more:
-            raise UserError(f"A command takes one --{name}. Repeat it with the same --out for more.")
+            raise UserError(
+                f"A command takes one --{name}. Repeat it with the same --out for more."
+            )
         setattr(args, name, first)
     return args
 
@@ -73,7 +77,9 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 def run(args: argparse.Namespace) -> None:
     from tstm.tools.label.command import label
 
-    options = {n: getattr(args, n) for n in ("frame", "object", "count", "model", "device", "threads")}
+    options = {
+        n: getattr(args, n) for n in ("frame", "object", "count", "model", "device", "threads")
+    }
     result = label(args.input, args.out, args.prompts or (), exclude=args.exclude or (), **options)
     if args.json:
         return tell(json.dumps(result))

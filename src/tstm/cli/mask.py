@@ -1,6 +1,7 @@
 """tstm mask"""
 
 import argparse
+from contextlib import ExitStack
 from pathlib import Path
 
 from tstm.cli.output import tell
@@ -17,18 +18,39 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a folder for PNG masks, or a video's name for the cut-out video",
     )
     parser.add_argument(
+        "--parts", action="store_true", help="masks hold each object's number, and not 255"
+    )
+    parser.add_argument(
+        "--backgrounds",
+        metavar="PATH",
+        help="write the objects on this image or video, or on those in this folder",
+    )
+    parser.add_argument(
+        "--hold",
+        type=int,
+        metavar="N",
+        help="frames for which a background stays; default: a video's length, 25 for an image",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="orders the backgrounds")
+    parser.add_argument(
         "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
     )
 
 
 def run(args: argparse.Namespace) -> None:
     from tstm.core.resources import count_threads
-    from tstm.run.policy_file import load_segmenter
-    from tstm.tensors.device import cpu_threads
+    from tstm.deploy.policy import is_exported
+    from tstm.run.segmenter_file import load_segmenter
     from tstm.tools.mask_video import mask_video
 
-    with cpu_threads(count_threads(args.threads)):
-        result = mask_video(load_segmenter(args.run), args.input, args.out)
+    threads = count_threads(args.threads)
+    with ExitStack() as stack:
+        if not is_exported(Path(args.run)):  # which runs on one core, perhaps without torch
+            from tstm.tensors.device import cpu_threads
+
+            stack.enter_context(cpu_threads(threads))
+        options = {name: getattr(args, name) for name in ("parts", "backgrounds", "hold", "seed")}
+        result = mask_video(load_segmenter(args.run), args.input, args.out, **options)
     tell(
         f"Masked {result['frames']} frame(s) into {args.out}. "
         f"The masks cover {result['coverage']:.1%} of a frame."

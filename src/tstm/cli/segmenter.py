@@ -14,11 +14,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     task = f"{flags.TASK}; or, with no environment, a folder of footage in DAVIS layout"
     flags.add_recipe_options(parser, task, ["seed", "labels", "env.size", "backgrounds"])
     flags.add_run_options(parser)
+    parser.set_defaults(recipe=None)
+    parser.epilog = f"Footage of real size has the default recipe `footage`. {parser.epilog}"
 
 
 def run(args: argparse.Namespace) -> None:
     from tstm.labels.davis_layout import is_footage
 
+    recipe = args.recipe if is_footage(args.task) else args.recipe or "quick"
+    args.recipe = recipe or "quick"
     if args.settings:
         if is_footage(args.task):
             raise UserError(
@@ -30,7 +34,7 @@ def run(args: argparse.Namespace) -> None:
 
     result = train_segmenter(
         args.task,
-        recipe=args.recipe,
+        recipe=recipe,
         seed=args.seed,
         settings=args.overrides,
         out=args.out,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
@@ -13,7 +13,7 @@ from tstm.core.files import check_format, damaged
 FORMAT = 1
 
 
-class About(BaseModel):
+class Metadata(BaseModel):
     """Each field is one metadata entry: text as it is, and anything else as JSON.
 
     A field that is added needs a default, since older files lack its entry.
@@ -22,9 +22,39 @@ class About(BaseModel):
     tstm_format: int = FORMAT
     tstm_version: str
     task: str
-    method: str
     window: int = Field(ge=1)
     size: int = Field(ge=1)
+
+    def entries(self) -> dict[str, str]:
+        fields = self.model_dump()
+        return {k: v if isinstance(v, str) else json.dumps(v) for k, v in fields.items()}
+
+    def descriptions(self) -> dict[str, str]:
+        """Of every input and output that a file may have."""
+        raise NotImplementedError
+
+    @classmethod
+    def read(cls, entries: Mapping[str, str], path: Path) -> Self:
+        fix = "Write it again with `tstm export`."
+        if "tstm_format" not in entries:
+            raise UserError(f"{path} is an ONNX file without tstm's metadata. {fix}")
+        try:
+            check_format(path, json.loads(entries["tstm_format"]), FORMAT)
+            return cls.model_validate(
+                {
+                    name: entries[name] if field.annotation is str else json.loads(entries[name])
+                    for name, field in cls.model_fields.items()
+                    if name in entries
+                }
+            )
+        except ValueError as error:
+            raise damaged(path, "its metadata is incomplete", fix) from error
+
+
+class About(Metadata):
+    """Of a policy."""
+
+    method: str
     channel_order: str
     flip: bool
     action_low: list[float]
@@ -41,12 +71,7 @@ class About(BaseModel):
     unfinished_at: int | None = None
     """The agent step of the snapshot that it was made from, if its run had not finished."""
 
-    def entries(self) -> dict[str, str]:
-        fields = self.model_dump()
-        return {k: v if isinstance(v, str) else json.dumps(v) for k, v in fields.items()}
-
     def descriptions(self) -> dict[str, str]:
-        """Of every input and output that a file may have."""
         rows = "bottom row first" if self.flip else "top row first"
         return {
             "frames": (
@@ -68,19 +93,35 @@ class About(BaseModel):
             "mask": f"bool [batch, {self.size}, {self.size}]. The newest frame's mask, {rows}.",
         }
 
-    @classmethod
-    def read(cls, entries: Mapping[str, str], path: Path) -> "About":
-        fix = "Write it again with `tstm export`."
-        if "tstm_format" not in entries:
-            raise UserError(f"{path} is an ONNX file without tstm's metadata. {fix}")
-        try:
-            check_format(path, json.loads(entries["tstm_format"]), FORMAT)
-            return cls.model_validate(
-                {
-                    name: entries[name] if field.annotation is str else json.loads(entries[name])
-                    for name, field in cls.model_fields.items()
-                    if name in entries
-                }
-            )
-        except ValueError as error:
-            raise damaged(path, "its metadata is incomplete", fix) from error
+
+class SegmenterAbout(Metadata):
+    """Of a segmenter alone."""
+
+    kind: str = "segmenter"
+    height: int = Field(ge=1)
+    width: int = Field(ge=1)
+    part_numbers: list[int]
+    smooth: bool
+    """Whether tstm enlarges its logits, and not its mask, to a frame's size."""
+    coverage_limits: list[float]
+
+    def descriptions(self) -> dict[str, str]:
+        picture = f"[batch, {self.height}, {self.width}]"
+        return {
+            "frames": (
+                f"uint8 0..255 [batch, {self.window} frame(s), height {self.height}, width "
+                f"{self.width}, RGB], oldest frame first, top row first. Scale the whole picture "
+                "by area averaging, without cropping."
+            ),
+            "parts": f"uint8 {picture}. 0 on the newest frame's background, and else the object's "
+            f"number: {', '.join(map(str, self.part_numbers))}.",
+            "coverage": "float32 [batch]. The share of that frame that its mask keeps. Outside "
+            "coverage_limits, do not trust the mask.",
+            "mask": f"bool {picture}. True on any object.",
+            "logits": f"float32 {picture}. Above 0 on any object. For a larger mask, interpolate "
+            "these before the threshold.",
+        }
+
+
+def holds_segmenter(entries: Mapping[str, str]) -> bool:
+    return entries.get("kind") == "segmenter"

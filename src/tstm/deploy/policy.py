@@ -1,16 +1,15 @@
 """An exported file as a `Policy` and a `Segmenter`, with no torch."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tstm.core.errors import UserError, require_extra
-from tstm.core.files import damaged
+from tstm.core.errors import UserError
 from tstm.core.types import Actions, Frames, Masks, check_windows
-from tstm.deploy.about import About
+from tstm.deploy.about import About, holds_segmenter
+from tstm.deploy.session import open_session
 
 
 def is_exported(path: Path) -> bool:
@@ -21,25 +20,10 @@ class ExportedPolicy:
     """Runs on one core. `run` speaks the file's own terms; `act` and `segment` speak tstm's."""
 
     def __init__(self, path: Path) -> None:
-        require_extra("export", "onnxruntime")
-        if not path.is_file():
-            raise UserError(f"{path} does not exist. Name a file that `tstm export` wrote.")
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = 1, 4
-        try:
-            self._session = onnxruntime.InferenceSession(
-                path.read_bytes(), options, providers=["CPUExecutionProvider"]
-            )
-        except OSError:
-            raise
-        except Exception as error:  # onnxruntime's errors share no other base
-            fix = "Copy it again, or write it anew with `tstm export`."
-            raise damaged(path, "onnxruntime cannot load it", fix) from error
-        self.path = path
-        self.about = About.read(self._session.get_modelmeta().custom_metadata_map, path)
+        self.path, (self._session, entries) = path, open_session(path)
+        if holds_segmenter(entries):
+            raise UserError(f"{path} holds only a segmenter. Train a policy with `tstm train`.")
+        self.about = About.read(entries, path)
         self.window, self.size = self.about.window, self.about.size
         self._names = [output.name for output in self._session.get_outputs()]
         self._cache_size = next((i.shape[1] for i in self._session.get_inputs()[1:]), None)

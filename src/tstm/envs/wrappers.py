@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 
 from tstm.core.errors import UserError
-from tstm.core.types import Frames, Segmenter, slide_window, start_window
+from tstm.core.types import Frames, Segmenter
 from tstm.envs.base import PixelEnv
-from tstm.media.resize import resize, resize_mask
+from tstm.media.masking import Masker
 
 
 class MaskObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
@@ -28,7 +28,7 @@ class MaskObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
                 "tstm.make_env turns any environment into one that gives them."
             )
         self.observation_space = gym.spaces.Box(0, 255, space.shape, np.uint8)
-        self._segmenter = segmenter
+        self._masker = Masker(segmenter)
         self._window: Frames | None = None
 
     def reset(
@@ -38,13 +38,9 @@ class MaskObservation(gym.ObservationWrapper, gym.utils.RecordConstructorArgs):
         return super().reset(seed=seed, options=options)
 
     def observation(self, observation: Frames) -> Frames:
-        small = resize(observation, self._segmenter.size, self._segmenter.size)
-        if self._window is None:
-            self._window = start_window(small, self._segmenter.window)
-        else:
-            self._window = slide_window(self._window, small)
-        mask = self._segmenter.segment(self._window[None])[0]
-        return observation * resize_mask(mask, *observation.shape[:2])[..., None]
+        self._window = self._masker.slide(self._window, observation)
+        (parts,) = self._masker.parts(self._window[None], [observation.shape[:2]])
+        return observation * (parts > 0)[..., None]
 
 
 class TrueMaskInfo(gym.Wrapper, gym.utils.RecordConstructorArgs):

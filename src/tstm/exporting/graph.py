@@ -1,24 +1,24 @@
-"""A policy's ONNX graph, for a batch of any size."""
+"""A module's ONNX graph, for a batch of any size."""
 
 import io
 import logging
 import warnings
 from contextlib import redirect_stderr, redirect_stdout
 from functools import partial
+from typing import Any
 
 import torch
-from onnx import ModelProto
+from onnx import ModelProto, helper
 from onnxscript import ir
 
-from tstm.exporting.parts import Step
-from tstm.run.policy_file import Trained
+from tstm.deploy.about import Metadata
 
 OPSET, IR_VERSION = 18, 8
 
 
-def build_model(trained: Trained, cache: bool) -> ModelProto:
-    """Inputs `frames` and `cache`; outputs `action`, `next_cache`, `coverage` and `mask`."""
-    step, sink, muted = Step(trained, cache).eval(), io.StringIO(), logging.root.manager.disable
+def translate(step: Any) -> ModelProto:
+    """`step` is a module with an example of each of its `inputs`, and the names of its `outputs`."""
+    step, sink, muted = step.eval(), io.StringIO(), logging.root.manager.disable
     logging.disable()  # the exporter's logs, warnings and prints are about torch's own workings
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
@@ -40,7 +40,20 @@ def build_model(trained: Trained, cache: bool) -> ModelProto:
     return program.model_proto
 
 
-def _capture(step: Step) -> torch.export.ExportedProgram:
+def describe(model: ModelProto, about: Metadata, summary: str) -> dict[str, dict[str, str]]:
+    """Write the metadata into the model. Returns what it says of its inputs and its outputs."""
+    texts, ends = about.descriptions(), {}
+    for side, values in (("inputs", model.graph.input), ("outputs", model.graph.output)):
+        ends[side] = {value.name: texts[value.name] for value in values}
+        for value in values:
+            value.doc_string = texts[value.name]
+    model.producer_name, model.producer_version = "tstm", about.tstm_version
+    model.doc_string = summary
+    helper.set_model_props(model, about.entries() | ends["inputs"] | ends["outputs"])
+    return ends
+
+
+def _capture(step: Any) -> torch.export.ExportedProgram:
     shapes = [{0: torch.export.Dim.DYNAMIC}] * len(step.inputs)
     capture = partial(torch.export.export, step, tuple(step.inputs.values()), dynamic_shapes=shapes)
     try:

@@ -34,6 +34,7 @@ def export(
 ) -> dict[str, Any]:
     """Write segmenter, encoder, actor and action scaling to `out`. Returns what the file states.
 
+    A run of `train_segmenter` gives its segmenter alone.
     With `cache`, a policy with a segmenter has a second input that saves it time. Without
     `overwrite`, only an export of the same policy is replaced. `trust` is as for `load_policy`.
     """
@@ -42,6 +43,10 @@ def export(
         raise UserError(f"Cannot export to {path}. Give --out a file name that ends in .onnx.")
     require_extra("export", "onnx", "onnxruntime", "onnxscript")
     with cpu_threads(1):
+        if folder.record().get("kind") == "segmenter":
+            from tstm.exporting.segmenter import export_segmenter
+
+            return export_segmenter(folder, path, overwrite)
         trained = load_trained(folder, trust)
         if path.exists() and not overwrite and not _holds(path, trained):
             raise UserError(
@@ -64,24 +69,16 @@ def _holds(path: Path, trained: Trained) -> bool:
 def write_export(
     trained: Trained, path: Path, cache: bool = True, seen: Sequence[str] = ()
 ) -> dict[str, Any]:
-    import onnx
-
-    from tstm.exporting.graph import build_model
+    from tstm.exporting.graph import describe, translate
+    from tstm.exporting.parts import Step
 
     about = _about(trained).model_copy(update={"background_videos": list(seen)})
     try:
-        model = build_model(trained, cache)
+        model = translate(Step(trained, cache))
     except (RuntimeError, ValueError) as error:
         cause = str(error.__cause__ or error).partition("\n")[0][:300]
         raise _untranslatable(trained, cause) from error
-    texts, ends = about.descriptions(), {}
-    for side, values in (("inputs", model.graph.input), ("outputs", model.graph.output)):
-        ends[side] = {value.name: texts[value.name] for value in values}
-        for value in values:
-            value.doc_string = texts[value.name]
-    model.producer_name, model.producer_version = "tstm", about.tstm_version
-    model.doc_string = f"A {about.method} policy for {about.task}."
-    onnx.helper.set_model_props(model, about.entries() | ends["inputs"] | ends["outputs"])
+    ends = describe(model, about, f"A {about.method} policy for {about.task}.")
     with atomic_path(path) as partial:
         partial.write_bytes(model.SerializeToString())
         _compare(trained, partial)

@@ -11,6 +11,8 @@ from tstm.core.types import Clip
 from tstm.media.folders import IMAGE_SUFFIXES, find_names, is_clutter
 from tstm.media.images import image_size
 
+RECORD = "label.json"
+"""What `tstm label` keeps in its data sets."""
 _LAYOUT = "JPEGImages/SEQUENCE/00000.jpg and Annotations/SEQUENCE/00000.png"
 
 

@@ -24,7 +24,7 @@ class DeadLeaves:
         spans = rng.integers(SIDE // 2, SIDE + 1, size=(count, 2))
         corners = rng.integers(0, SIDE - spans + 1)
         turns = rng.integers(4, size=count)
-        for i, recolouring in enumerate(_recolourings(rng, count)):
+        for i, recolouring in enumerate(recolourings(rng, count)):
             (top, left), (height, width) = corners[i], spans[i]
             part = _picture(int(sources[i]))[top : top + height, left : left + width]
             pictures[i] = np.rot90(
@@ -36,7 +36,7 @@ class DeadLeaves:
         return {"source": "generated"}
 
 
-def _recolourings(rng: np.random.Generator, count: int) -> np.ndarray:
+def recolourings(rng: np.random.Generator, count: int) -> np.ndarray:
     """Affine colour maps [count, 3, 4]: new hues, saturation, contrast and brightness."""
     grey = np.full((3, 3), 1 / 3)
     order = np.eye(3)[rng.permuted(np.tile(np.arange(3), (count, 1)), axis=1)]

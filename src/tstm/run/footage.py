@@ -1,40 +1,51 @@
 """Train a segmenter from labelled footage alone, with no environment."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from tstm.core.console import log
+from tstm.core.console import log, muted
 from tstm.core.errors import UserError
-from tstm.core.masks import foreground
+from tstm.core.masks import part_numbers
 from tstm.core.resources import count_threads
 from tstm.core.runs import RunFolder
-from tstm.core.types import Clip, Masks
+from tstm.core.types import Clip, Parts
 from tstm.envs.backgrounds import training_images
+from tstm.labels import held_out
+from tstm.labels.davis_layout import find_sequences
+from tstm.labels.sources import davis
+from tstm.labels.sources.davis import Shape
 from tstm.labels.trial import refuse_unusable_set
 from tstm.media.images import write_image
-from tstm.media.resize import resize, resize_mask
+from tstm.media.resize import resize, resize_mask, resize_parts
 from tstm.recipes.resolve import recipe_name, resolve_recipe
+from tstm.recipes.tree import Recipe
 from tstm.report.pictures import contact_sheet
 from tstm.run.budget import check_segmenter_fits
 from tstm.run.identity import as_begun, how_asked
 from tstm.run.job import Job
 from tstm.run.plan import plan
 from tstm.run.record import check_record, claim
-from tstm.run.segmenter_stages import clips_of, store_clips, weights_of
+from tstm.run.segmenter_stages import store_clips, weights_of
 from tstm.run.stage import Stage
-from tstm.segment.windows import WindowSet, split_clips
+from tstm.segment.windows import part_of, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 
 Footage = str | Path | Clip | Sequence[Clip]
+LARGEST_SMALL_FRAME = 160
+"""Up to this longer side, footage is taken for a simulator's, and gets the recipe `quick`."""
+_SCORED = 64
 
 
 def train_from_footage(
     footage: Footage,
-    recipe: str | Path,
+    recipe: str | Path | None,
     seed: int | None,
     settings: Mapping[str, Any] | None,
     out: str | Path | None,
@@ -44,6 +55,7 @@ def train_from_footage(
     overrides = {**(settings or {}), "method": "tstm", **({} if seed is None else {"seed": seed})}
     data_set = Path(footage).expanduser().resolve() if isinstance(footage, str | Path) else None
     name = data_set.name if data_set else "clips"
+    recipe = recipe or _fitting_recipe(data_set, out)
     tuned_as = f"footage:{name}"  # a folder named reach is not the benchmark's task
     run_seed = resolve_recipe(tuned_as, recipe, overrides, {"labels.source": "/"}).seed
     default = Path("runs", f"{name}-segmenter-{recipe_name(recipe)}-seed{run_seed}")
@@ -59,20 +71,24 @@ def train_from_footage(
             "Leave out --labels and --self-label.enabled, or name a task."
         )
 
+    given: list[Clip] = []
     clips: list[Clip] = []
     if not isinstance(footage, str | Path):
-        clips = _checked([footage] if isinstance(footage, Clip) else footage, chosen.env.size)
+        given = _checked([footage] if isinstance(footage, Clip) else footage)
+        clips = _scaled(given, _shape(chosen, [f.shape[:2] for c in given for f in c.frames]))
         name = f"clips-{_fingerprint(clips):08x}"  # so that other clips cannot resume this run
     about["asked"]["names"] += list(defaults)
     chosen, images = as_begun(run, chosen, about), training_images(chosen.backgrounds)
     found = pick_device(device, chosen.large_segmenter)
     job = Job(name, chosen, run, images, found, count_threads(threads), {})
     check_record(job, about)
-    check_segmenter_fits(job)
+    if chosen.segmenter.distil or chosen.segmenter.student.architecture != "unet":  # which is small
+        check_segmenter_fits(job)
     if run.stage_summary("labels") is None:
         if data_set:
-            chosen.labels.chosen.check(None)
-            clips = chosen.labels.chosen.clips(None, chosen.env.size, chosen.window)
+            davis.check(data_set)
+            shape = _shape(chosen, _sizes(data_set))
+            clips = davis.load(data_set, chosen.labels.chosen.settings, shape, chosen.window)
         else:
             numbered = ((f"clip {number}", clip) for number, clip in enumerate(clips))
             fix = "Mark only the agent, with True or 255, where it is in the frame."
@@ -80,29 +96,78 @@ def train_from_footage(
 
     stages = plan(chosen, with_rl=False)
     stages["labels"] = Stage(lambda _, folder: store_clips(folder, clips))
-    stages["mask_check"] = Stage(_show, ("student",))
+    stages["mask_check"] = Stage(partial(_score, data_set, given), ("student",))
     keep_freed_memory()
     with run.locked(), cpu_threads(job.threads):
         claim(job, about)
         stages.carry_out(job)
-    iou = (run.stage_summary("student") or {})["validation"]["iou"]
-    log.info("IoU %.2f on held-out frames. Look at %s", iou, run.path / "mask_check/masks.png")
+    _report(run)
     return run.path
 
 
-def _show(job: Job, folder: Path) -> dict[str, Any]:
-    """Save the student's masks of some held-out frames."""
-    recipe, clips, student = job.recipe, clips_of(job, "labels"), weights_of(job, "student")
-    held = split_clips(clips, recipe.segmenter.validation_share, job.seed("split"))[1]
-    data = WindowSet(held, recipe.window)
-    windows = data.frames[data.windows[np.unique(np.linspace(0, len(data) - 1, 6).astype(int))]]
-    found = student.segment(windows)
-    write_image(folder / "masks.png", contact_sheet(windows[:, -1], found))
-    return {"coverage": float(found.mean())}
+def _fitting_recipe(data_set: Path | None, out: str | Path | None) -> str:
+    """`footage` for a data set of large frames, unless `out` was begun with `quick`."""
+    run = RunFolder(Path(out).expanduser()) if out else None
+    if data_set is None or (
+        run and run.record_file.exists() and run.record().get("recipe") == "quick"
+    ):
+        return "quick"
+    return "footage" if max(_usual(_sizes(data_set))) > LARGEST_SMALL_FRAME else "quick"
 
 
-def _checked(clips: Sequence[Clip], size: int) -> list[Clip]:
-    """The clips at the segmenter's size, whole, as `tstm mask` will show it other footage."""
+def _sizes(data_set: Path) -> list[Shape]:
+    """Of each labelled frame."""
+    with muted():
+        return [s.size[::-1] for s in find_sequences(data_set) for mask in s.masks if mask]
+
+
+def _usual(sizes: list[Shape]) -> Shape:
+    return Counter(sizes).most_common(1)[0][0]
+
+
+def _shape(recipe: Recipe, sizes: list[Shape]) -> Shape:
+    """A unet keeps the usual frame's aspect ratio, with about `env.size` squared pixels at most."""
+    size, settings = recipe.env.size, recipe.segmenter
+    models = (settings.teacher, settings.student) if settings.distil else (settings.student,)
+    if any(model.architecture != "unet" for model in models):
+        return size, size
+    height, width = _usual(sizes)
+    scale = min(1, size / (height * width) ** 0.5)
+    return 16 * max(1, round(height * scale / 16)), 16 * max(1, round(width * scale / 16))
+
+
+def _given_held_out(clips: list[Clip], job: Job) -> Iterator[Clip]:
+    window = job.recipe.window
+    held = split_clips(clips, job.recipe.segmenter.validation_share, job.seed("split"))[1]
+    ends = [(clip, end) for clip in held for end in range(len(clip.frames))]
+    for row in np.unique(np.linspace(0, len(ends) - 1, _SCORED).astype(int)):
+        clip, end = ends[row]
+        yield part_of(clip, slice(max(0, end + 1 - window), end + 1))
+
+
+def _score(data_set: Path | None, clips: list[Clip], job: Job, folder: Path) -> dict[str, Any]:
+    """The student on held-out frames, as `tstm mask` would mask them."""
+    student = weights_of(job, "student")
+    if data_set:
+        windows = davis.held_out(data_set, student.window, _SCORED)
+    else:
+        windows = _given_held_out(clips, job)
+    scores, frames, masks = held_out.score(student, windows, student.parts)
+    write_image(folder / "masks.png", contact_sheet(frames, masks))
+    return {"coverage": float(masks.mean())} | scores
+
+
+def _report(run: RunFolder) -> None:
+    scores, picture = run.stage_summary("mask_check") or {}, run.path / "mask_check/masks.png"
+    if "objects" not in scores:  # the first release's
+        return log.info("Look at %s", picture)
+    each = "".join(f", object {number}: {iou:.2f}" for number, iou in scores["objects"].items())
+    text = "IoU %.2f on %d held-out frames at their own size%s. Look at %s"
+    log.info(text, scores["iou"], scores["frames"], each, picture)
+
+
+def _checked(clips: Sequence[Clip]) -> list[Clip]:
+    """The clips at their own size, with boolean masks and part numbers."""
     ready = []
     for number, clip in enumerate(clips):
         if not isinstance(clip, Clip):
@@ -114,27 +179,42 @@ def _checked(clips: Sequence[Clip], size: int) -> list[Clip]:
                 f"The frames of clip {number} are {frames.dtype} of shape {frames.shape}. "
                 "Give uint8 RGB [T, H, W, 3]."
             )
-        masks = _scaled(clip.masks, frames.shape[:3], size, f"masks of clip {number}")
+        parts = _numbers(clip.masks, frames.shape[:3], f"masks of clip {number}")
+        if clip.parts is not None:
+            parts = (parts > 0) * _numbers(clip.parts, frames.shape[:3], f"parts of clip {number}")
         void = clip.void
         if void is not None:
-            void = _scaled(void, frames.shape[:3], size, f"void pixels of clip {number}")
-        frames = np.stack([resize(frame, size, size) for frame in frames])
-        ready.append(Clip(frames, masks, void, bool(clip.held_out)))
+            void = _numbers(void, frames.shape[:3], f"void pixels of clip {number}") > 0
+        ready.append(Clip(frames, parts > 0, void, bool(clip.held_out), parts))
     if sum(len(clip.frames) for clip in ready) < 2:
         raise UserError("Training needs at least two labelled frames. Give more clips.")
-    if not any(np.any(clip.masks) for clip in ready):
-        raise UserError(f"Every mask is empty at {size}x{size}. Mark the agent with True or 255.")
     return ready
 
 
-def _scaled(masks: Masks | None, shape: tuple[int, ...], size: int, what: str) -> Masks:
+def _numbers(masks: ArrayLike | None, shape: tuple[int, ...], what: str) -> Parts:
     if masks is None or np.shape(masks) != shape:
         found = "missing" if masks is None else f"of shape {np.shape(masks)}"
         raise UserError(f"The {what} are {found}. Give one value a pixel: shape {shape}.")
     try:
-        return np.stack([resize_mask(mask, size, size) for mask in foreground(masks)])
+        return part_numbers(masks)
     except UserError as error:
         raise UserError(f"The {what} cannot be read. {error}") from None
+
+
+def _scaled(clips: list[Clip], shape: Shape) -> list[Clip]:
+    """Whole, as `tstm mask` will show the segmenter other footage."""
+
+    def each(scale: Callable[..., np.ndarray], pictures: np.ndarray | None) -> Any:
+        return None if pictures is None else np.stack([scale(one, *shape) for one in pictures])
+
+    ready = []
+    for clip in clips:
+        frames, parts = each(resize, clip.frames), each(resize_parts, clip.parts)
+        ready.append(Clip(frames, parts > 0, each(resize_mask, clip.void), clip.held_out, parts))
+    if not any(np.any(clip.masks) for clip in ready):
+        size = f"{shape[1]}x{shape[0]}"
+        raise UserError(f"Every mask is empty at {size}. Mark the agent with True or 255.")
+    return ready
 
 
 def _fingerprint(clips: list[Clip]) -> int:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tstm.augment.scenery import Scenery
 from tstm.core.console import log
 from tstm.core.metrics import MetricsLog
 from tstm.core.runs import SNAPSHOT, WEIGHTS
@@ -50,13 +51,18 @@ def teach(prefix: str, role: str, job: Job, folder: Path) -> Summary:
     else:
         parts = choose_parts(clips, settings.parts)
         network = build_segmenter(model, recipe.window, recipe.env.size, seed, parts)
+        network.shape = training.frames.shape[1:3]
     guide = weights_of(job, f"{prefix}teacher") if settings.distil and role == "student" else None
     if guide is not None and settings.inherit:
         own, theirs = network.state_dict(), guide.state_dict().items()
         network.load_state_dict(
             own | {n: w for n, w in theirs if n in own and own[n].shape == w.shape}
         )
-    lesson = Lesson(settings, training, validation, job.images, job.device, compose)
+    images = job.images
+    if settings.scenery:
+        hidden = training.masks if training.void is None else training.masks | training.void
+        images = Scenery(training.frames, hidden, images, settings.scenery)
+    lesson = Lesson(settings, training, validation, images, job.device, compose)
     return _fit(network, model, lesson, folder, seed, guide)
 
 

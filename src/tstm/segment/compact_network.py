@@ -12,7 +12,7 @@ from tstm.segment.settings import Architecture
 LSTM_WIDTH = 16
 
 
-def _layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
+def layer(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - 1) // 2)
     nn.init.kaiming_normal_(conv.weight)
     assert conv.bias is not None
@@ -31,14 +31,14 @@ class CompactNetwork(SegmenterNetwork):
     def __init__(self, settings: Architecture, window: int, size: int) -> None:
         fine, middle, coarse = settings.channels
         super().__init__(settings, window, size, LSTM_WIDTH)
-        self.stem = _layer(12, fine, kernel=1)
-        self.down1 = _layer(fine, middle, stride=2)
-        self.down2 = _layer(middle, coarse, stride=2)
-        self.blocks = nn.ModuleList(_layer(coarse, coarse) for _ in range(settings.blocks))
+        self.stem = layer(12, fine, kernel=1)
+        self.down1 = layer(fine, middle, stride=2)
+        self.down2 = layer(middle, coarse, stride=2)
+        self.blocks = nn.ModuleList(layer(coarse, coarse) for _ in range(settings.blocks))
         self.place = nn.Parameter(torch.zeros(2, coarse, -(-size // 8)))
         self.overall = nn.Conv2d(coarse, coarse, 1)
         self.context = nn.Conv2d(coarse, middle, 1)
-        self.merge = _layer(middle, LSTM_WIDTH)
+        self.merge = layer(middle, LSTM_WIDTH)
         self.up = nn.ConvTranspose2d(LSTM_WIDTH, fine, 2, stride=2)
         self.head = nn.Conv2d(fine, 4, 3, padding=1)
         assert self.head.bias is not None

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tstm.augment.basic import overlay
 from tstm.augment.swap import compose, swap
+from tstm.augment.warp import warp
 from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
@@ -21,7 +22,7 @@ from tstm.core.types import Images, mask_iou
 from tstm.segment.losses import distillation_loss, segmentation_loss
 from tstm.segment.muon import Muon
 from tstm.segment.network import Seen, SegmenterNetwork
-from tstm.segment.parts import FAINT, TAUGHT, cover, part_loss, poses
+from tstm.segment.parts import FAINT, TAUGHT, cover, overlap_loss, part_loss, poses
 from tstm.segment.settings import ModelSettings, SegmenterSettings
 from tstm.segment.windows import LabelledWindows, WindowSet
 from tstm.tensors.checkpoint import load_checkpoint, load_optimiser, save_checkpoint
@@ -58,7 +59,15 @@ class Lesson:
     def augment(
         self, batch: LabelledWindows, overlaid: bool, random: Randomness
     ) -> LabelledWindows:
-        settings, frames = self.settings, batch.frames
+        settings = self.settings
+        if settings.warp.share or settings.warp.crop:
+            marks = {"labels": batch.labels, "parts": batch.parts}
+            marks["known"] = None if batch.known is None else 1 - batch.known  # 0 beyond the frame
+            given = {name: mark for name, mark in marks.items() if mark is not None}
+            frames, maps = warp(batch.frames, list(given.values()), settings.warp, random)
+            batch = batch._replace(frames=frames, **dict(zip(given, maps, strict=True)))
+            batch = batch._replace(known=None if batch.known is None else 1 - batch.known)
+        frames = batch.frames
         if settings.augment == "swap":
             frames = swap(frames, batch.labels, self.images, settings.swap, random, self.compose)
         elif settings.augment == "overlay" and overlaid:
@@ -85,6 +94,13 @@ class Lesson:
         newest = slice(-seen.maps.shape[1], None)
         numbers = None if batch.parts is None else batch.parts[:, newest]
         true, blend = cover(batch.labels[:, newest], numbers, parts), None
+        if settings.part_loss == "overlap":
+            own = batch.labels[:, newest, None]
+            if numbers is not None and tuple(parts) != (0,):
+                own = torch.stack([numbers == number for number in parts], 2).float()
+            known = None if batch.known is None else batch.known[:, newest]
+            overlap = overlap_loss(seen.logits[:, newest], seen.maps, true, own, known)
+            return loss + settings.part_weight * overlap
         if taught is not None and taught.maps is not None:
             blend = true.lerp(taught.maps.clamp(FAINT, 0).exp(), settings.kd_weight)
         return loss + settings.part_weight * part_loss(seen.maps, true, blend)

@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tstm.augment.basic import to_channels_first
-from tstm.core.types import Frames, Masks, check_windows
+from tstm.core.types import Frames, Masks, Parts, check_windows
 from tstm.segment.convlstm import ConvLstm
 from tstm.segment.parts import PartHead
 from tstm.segment.settings import Architecture
@@ -23,10 +26,16 @@ class Seen(NamedTuple):
 class SegmenterNetwork(nn.Module):
     """Causal: the mask of frame t depends on frames 1..t. Satisfies `core.types.Segmenter`."""
 
+    any_size = False
+    """Whether `segment` takes frames of any size, and interpolates its logits to that."""
+
     def __init__(self, settings: Architecture, window: int, size: int, lstm_width: int) -> None:
         super().__init__()
         self.settings, self.window, self.size = settings, window, size
-        layers = (ConvLstm(lstm_width, settings.lstm_gate) for _ in range(settings.lstm_layers))
+        self.shape: tuple[int, ...] = size, size
+        """Height and width of the frames that it was trained on."""
+        count = settings.lstm_layers if lstm_width else 0
+        layers = (ConvLstm(lstm_width, settings.lstm_gate) for _ in range(count))
         self.lstms, self.width = nn.ModuleList(layers), lstm_width
         self.parts: tuple[int, ...] = ()
         """The labels' number for each of its maps."""
@@ -83,6 +92,33 @@ class SegmenterNetwork(nn.Module):
             rows = slice(-(mapped or newest) * batch, None)
             found.append(self.part_head(states[rows] + features[rows]).contiguous())
         return Seen(*(each.unflatten(0, (-1, batch)).transpose(0, 1) for each in found))
+
+    def newest(self, windows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The newest frame's logits, and maps that are highest for the likeliest part."""
+        logits, maps = self.see(windows, newest=1)
+        return logits[:, 0], None if maps is None else maps[:, 0]
+
+    def numbered(self, windows: Tensor) -> tuple[Tensor, Tensor]:
+        """The newest frame's part numbers, uint8 [B, H, W] with 0 outside the mask, and its logits."""
+        logits, maps = self.newest(windows)
+        found = (logits > 0).float()
+        numbers = [max(number, 1) for number in self.parts or (1,)]
+        if maps is None or len(numbers) == 1:
+            return (found * numbers[0]).to(torch.uint8), logits
+        best, *others = F.interpolate(maps.contiguous(), logits.shape[1:], mode="bilinear").unbind(
+            1
+        )
+        which = torch.full_like(best, numbers[0])
+        for number, other in zip(numbers[1:], others, strict=True):  # quicker than argmax in ONNX
+            which, best = which.maximum(number * (other > best).float()), best.maximum(other)
+        return (found * which).to(torch.uint8), logits
+
+    @torch.no_grad()
+    def outline(self, windows: Frames) -> tuple[Parts, NDArray[np.float32] | None]:
+        """`numbered` for a `Masker`, of windows uint8 [B, k, *shape, 3]."""
+        frames = torch.tensor(windows.copy(), device=next(self.parameters()).device)
+        parts, logits = self.numbered(to_channels_first(frames))
+        return parts.cpu().numpy(), logits.cpu().numpy() if self.any_size else None
 
     @torch.no_grad()
     def segment(self, windows: Frames) -> Masks:

@@ -90,6 +90,20 @@ def part_loss(maps: Tensor, true: Tensor, taught: Tensor | None = None) -> Tenso
     return (visible * (misplaced + errors[..., :-1].sum(-1) / 2) + errors[..., -1] / 2).mean()
 
 
+def overlap_loss(
+    logits: Tensor, maps: Tensor, true: Tensor, own: Tensor, known: Tensor | None
+) -> Tensor:
+    """Each part's Dice loss, so that a small one counts like a large one, and the cross-entropy
+    between the parts. `true` is their `cover`, and `own` marks their pixels, [..., P, H, W]."""
+    which = maps.flatten(0, -4).log_softmax(1)
+    true, own = true.flatten(0, -4), own.flatten(0, -4)
+    confusion = -(true * which).sum() / true.sum().clamp(min=1)
+    found = (logits.sigmoid() if known is None else logits.sigmoid() * known).flatten(0, -3)
+    found = found[:, None] * F.interpolate(which.exp(), scale_factor=CELL, mode="bilinear")
+    shared, total = (found * own).sum((0, 2, 3)), found.sum((0, 2, 3)) + own.sum((0, 2, 3))
+    return confusion + 1 - ((2 * shared + CELL**2) / (total + CELL**2)).mean()
+
+
 def _poses(shares: Tensor) -> Tensor:
     rows, columns = (_centres(cells, shares) for cells in shares.shape[-2:])
     powers = [torch.stack([torch.ones_like(at), at, at * at]) for at in (rows, columns)]

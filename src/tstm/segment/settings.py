@@ -4,15 +4,16 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tstm.augment.settings import SwapSettings
+from tstm.augment.settings import SwapSettings, WarpSettings
 from tstm.core.settings import Settings
 
 Width = Annotated[int, Field(ge=1, le=2048)]
 
 
 class Architecture(Settings):
-    architecture: Literal["paper", "compact"] = "paper"
-    """The paper's encoder and decoder, or a small U-shaped network."""
+    architecture: Literal["paper", "compact", "unet"] = "paper"
+    """The paper's encoder and decoder; a small U-shaped network; or, for real footage, a deeper one
+    without a ConvLSTM."""
     channels: tuple[Width, Width, Width] = (16, 32, 32)
     """Widths of the three encoder levels."""
     lstm_layers: int = Field(2, ge=1, le=8)
@@ -20,7 +21,7 @@ class Architecture(Settings):
     lstm_gate: Literal["dense", "separable"] = "dense"
     """The gates' convolution."""
     blocks: int = Field(1, ge=0, le=16)
-    """Residual blocks at the coarsest level of a compact network."""
+    """Residual blocks at the coarsest level of a compact network or a unet."""
 
 
 class ModelSettings(Architecture):
@@ -56,6 +57,8 @@ class SegmenterSettings(Settings):
     merges them all, and 0 finds the mask alone."""
     part_weight: float = Field(0.2, gt=0, le=100)
     """Weight of the parts' loss beside the mask's."""
+    part_loss: Literal["pose", "overlap"] = "pose"
+    """Teach where each part lies, or which pixels are its own."""
     bce_weight: float = Field(0.5, ge=0, le=1)
     """nu: the share of cross-entropy beside Dice."""
     positive_weight: float = Field(1.0, gt=0, le=1000)
@@ -71,6 +74,9 @@ class SegmenterSettings(Settings):
     overlay: Literal["flicker", "static"] = "flicker"
     """flicker rotates the picture's colour channels from frame to frame."""
     swap: SwapSettings = SwapSettings()
+    scenery: float = Field(0.0, ge=0, le=1)
+    """Share of the new backgrounds that are cut from the training frames' own."""
+    warp: WarpSettings = WarpSettings()
     still: float = Field(0.0, ge=0, le=1)
     """Share of training windows that repeat one frame, so that an agent at rest is found too."""
     validation_share: float = Field(0.2, gt=0, lt=1)

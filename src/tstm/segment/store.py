@@ -10,10 +10,11 @@ from tstm.segment.compact_network import CompactNetwork
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.paper_network import PaperNetwork
 from tstm.segment.settings import Architecture
+from tstm.segment.unet import UNet
 from tstm.tensors.checkpoint import load_checkpoint, save_checkpoint
 from tstm.tensors.randomness import seeded_weights
 
-ARCHITECTURES = {"paper": PaperNetwork, "compact": CompactNetwork}
+ARCHITECTURES = {"paper": PaperNetwork, "compact": CompactNetwork, "unet": UNet}
 
 
 def build_segmenter(
@@ -32,6 +33,7 @@ def pack_segmenter(network: SegmenterNetwork) -> dict[str, Any]:
         "network": network.settings.model_dump(include=set(Architecture.model_fields)),
         "window": network.window,
         "size": network.size,
+        "shape": list(network.shape),
         "parts": list(network.parts),
         "weights": network.state_dict(),
     }
@@ -41,6 +43,7 @@ def unpack_segmenter(state: dict[str, Any]) -> SegmenterNetwork:
     """The frozen network, on the CPU."""
     settings, parts = Architecture(**state["network"]), state.get("parts", ())
     network = build_segmenter(settings, state["window"], state["size"], parts=parts)
+    network.shape = tuple(state.get("shape", network.shape))
     network.load_state_dict(state["weights"])
     return network.eval().requires_grad_(False)
 

@@ -74,7 +74,7 @@ def split_clips(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Cl
         cut = len(clip.frames) - max(1, round(share * len(clip.frames)))
         if cut < 1:
             raise UserError("One labelled frame is too little to train on. Label at least two.")
-        return [_part(clip, slice(cut))], [_part(clip, slice(cut, None))]
+        return [part_of(clip, slice(cut))], [part_of(clip, slice(cut, None))]
     if all(held) or not any(held):
         count = min(max(1, round(share * len(clips))), len(clips) - 1)
         held = list(np.random.default_rng(seed).permutation(len(clips)) < count)
@@ -82,6 +82,6 @@ def split_clips(clips: Sequence[Clip], share: float, seed: int) -> tuple[list[Cl
     return [clip for clip, out in pairs if not out], [clip for clip, out in pairs if out]
 
 
-def _part(clip: Clip, frames: slice) -> Clip:
+def part_of(clip: Clip, frames: slice) -> Clip:
     arrays = {name: getattr(clip, name) for name in ("frames", "masks", "void", "parts")}
     return Clip(**{name: array[frames] for name, array in arrays.items() if array is not None})

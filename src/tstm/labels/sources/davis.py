@@ -1,5 +1,6 @@
 """Labels from DAVIS, or any set in its layout: windows cropped around the objects."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -14,18 +15,19 @@ from pydantic import Field
 from tstm.core.console import log, muted, progress
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
-from tstm.core.types import Clip, Frames, Masks, Window
-from tstm.labels.davis_layout import MaskedSequence, find_sequences
+from tstm.core.types import Clip, Frames, Masks, Parts, Window
+from tstm.labels.davis_layout import RECORD, MaskedSequence, find_sequences
 from tstm.labels.source import LabelSource, Recorder
 from tstm.labels.trial import refuse_unusable_set
 from tstm.media.images import read_image
-from tstm.media.masks import read_mask
+from tstm.media.masks import read_mask, read_parts
 from tstm.media.resize import resize, resize_mask
 
 _BYTES_A_PIXEL = 5  # RGB, mask and void
 _SMALLEST_CROP = 16
 _HOLD_OUT_ONE_IN = 5
 _TRIAL_FRAMES, _TRIAL_SIDE = 6, 84
+Shape = tuple[int, int]
 
 
 class DavisSettings(Settings):
@@ -46,26 +48,46 @@ def check(folder: Path) -> None:
     _try_out(folder, sequences)
 
 
-def load(folder: Path, settings: DavisSettings, size: int, window: int) -> list[Clip]:
+def load(folder: Path, settings: DavisSettings, size: int | Shape, window: int) -> list[Clip]:
     """A clip [window, size, size] for each run of consecutive frames that ends on a labelled one.
 
-    A shorter sequence gives one shorter clip. A frame without a mask is void all over.
+    A shorter sequence gives one shorter clip. A frame without a mask is void all over. Object
+    numbers become parts if `tstm label` wrote them, or if every sequence has the same ones.
     """
+    shape = (size, size) if isinstance(size, int) else size
     sequences = _with_splits(find_sequences(folder))
     windows = [(sequence, end) for sequence in sequences for end in _ends(sequence, window)]
-    room = max(2, settings.max_megabytes * 10**6 // (window * size**2 * _BYTES_A_PIXEL))
+    room = max(2, settings.max_megabytes * 10**6 // (window * shape[0] * shape[1] * _BYTES_A_PIXEL))
     if len(windows) > room:
         log.warning("Using %d of the %d windows in %s (max_megabytes).", room, len(windows), folder)
         windows = [windows[i] for i in np.linspace(0, len(windows) - 1, room).astype(int)]
-    clips = []
+    clips, numbers = [], defaultdict[str, set[int]](set)
     with progress("reading masks", len(windows), "windows") as bar:
         for sequence, group in groupby(windows, key=lambda pair: pair[0]):
-            for clip in _clips(sequence, [end for _, end in group], settings, size, window):
+            for clip in _clips(sequence, [end for _, end in group], settings, shape, window):
                 clips.append(clip)
+                numbers[sequence.name] |= set(np.unique(clip.parts[clip.masks]).tolist())  # type: ignore[index]
                 bar.update()
     if not any(clip.masks is not None and clip.masks.any() for clip in clips):
-        raise UserError(f"The objects in {folder} vanish at {size}x{size}. Raise --env.size.")
-    return clips
+        raise UserError(
+            f"The objects in {folder} vanish at {shape[1]}x{shape[0]}. Raise --env.size."
+        )
+    kinds = {frozenset(found) for found in numbers.values() if found}
+    if len(frozenset().union(*kinds)) > 1 and (len(kinds) == 1 or (folder / RECORD).exists()):
+        return clips
+    return [replace(clip, parts=None) for clip in clips]
+
+
+def held_out(folder: Path, window: int, most: int) -> Iterator[Clip]:
+    """Up to `most` of the windows that `load` holds out, whole and at their own size."""
+    with muted():
+        sequences = [s for s in _with_splits(find_sequences(folder)) if s.split == "val"]
+    windows = [(sequence, end) for sequence in sequences for end in _ends(sequence, window)]
+    for row in np.unique(np.linspace(0, len(windows) - 1, most).astype(int)):
+        sequence, end = windows[row]
+        read = (_read(sequence, index) for index in range(max(0, end + 1 - window), end + 1))
+        frames, parts, void = map(np.stack, zip(*read, strict=True))
+        yield Window(frames, parts > 0, void, parts=parts)
 
 
 def describe(folder: Path) -> dict[str, Any]:
@@ -76,8 +98,8 @@ def describe(folder: Path) -> dict[str, Any]:
         for sequence in sequences:
             foreground, void = [], []
             for index, path in enumerate(sequence.masks):
-                _, mask, unknown = _read(sequence, index)
-                foreground.append(int(mask.sum()) if path else None)
+                _, parts, unknown = _read(sequence, index)
+                foreground.append(int(np.count_nonzero(parts)) if path else None)
                 void.append(int(unknown.sum()) if path else None)
                 bar.update()
             found[sequence.name] = {
@@ -150,34 +172,39 @@ def _ends(sequence: MaskedSequence, window: int) -> list[int]:
     return [index for index in labelled if index >= window - 1] or labelled[-1:]
 
 
-def _read(sequence: MaskedSequence, index: int) -> tuple[Frames, Masks, Masks]:
+def _read(sequence: MaskedSequence, index: int) -> tuple[Frames, Parts, Masks]:
     frame = read_image(sequence.frames[index])
     if path := sequence.masks[index]:
-        return frame, *read_mask(path)
-    return frame, np.zeros(frame.shape[:2], bool), np.ones(frame.shape[:2], bool)
+        return frame, *read_parts(path)
+    return frame, np.zeros(frame.shape[:2], np.uint8), np.ones(frame.shape[:2], bool)
 
 
 def _clips(
-    sequence: MaskedSequence, ends: list[int], settings: DavisSettings, size: int, window: int
+    sequence: MaskedSequence, ends: list[int], settings: DavisSettings, shape: Shape, window: int
 ) -> Iterator[Clip]:
     read = lru_cache(window)(lambda index: _read(sequence, index))
     for end in ends:
-        frames, masks, voids = zip(
+        frames, numbers, voids = zip(
             *map(read, range(max(0, end + 1 - window), end + 1)), strict=True
         )
         top, left, (width, height) = 0, 0, sequence.size
         if settings.crop:
-            top, left, height = _square_around(np.any(masks, axis=0), settings.margin)
+            top, left, height = _square_around(np.any(numbers, axis=0), settings.margin)
             width = height
         crops = [frame[top : top + height, left : left + width] for frame in frames]
-        method = cv2.INTER_AREA if height * width >= size**2 else cv2.INTER_LINEAR
-        rows, columns = (((np.arange(size) + 0.5) * n / size).astype(int) for n in (height, width))
+        method = cv2.INTER_AREA if height * width >= shape[0] * shape[1] else cv2.INTER_LINEAR
+        rows, columns = (
+            ((np.arange(size) + 0.5) * n / size).astype(int)
+            for n, size in zip((height, width), shape, strict=True)
+        )
         nearest = np.ix_(top + rows, left + columns)
+        parts = np.stack([each[nearest] for each in numbers])
         yield Window(
-            np.stack([cv2.resize(crop, (size, size), interpolation=method) for crop in crops]),
-            np.stack([mask[nearest] for mask in masks]),
+            np.stack([cv2.resize(crop, shape[::-1], interpolation=method) for crop in crops]),
+            parts > 0,
             np.stack([void[nearest] for void in voids]),
             held_out=sequence.split == "val",
+            parts=parts,
         )
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json, write_json
 from tstm.core.types import Frames, Parts
+from tstm.labels.davis_layout import RECORD
 from tstm.media.folders import is_clutter
 from tstm.media.images import write_image
 from tstm.media.masks import write_parts
@@ -16,7 +17,7 @@ from tstm.tools.label.prompts import Prompt
 
 FORMAT = 1
 MODEL = "facebook/sam2.1-hiera-tiny"
-RECORD, GRID = "label.json", "grid-"
+GRID = "grid-"
 
 
 class ClipRecord(BaseModel):

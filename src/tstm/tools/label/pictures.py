@@ -32,15 +32,14 @@ def with_grid(frame: Frames) -> Frames:
 
 
 def panel(frame: Frames, parts: Parts, caption: str) -> Frames:
-    """A small copy of the frame, with each object tinted and numbered."""
+    """A small copy of the frame, with each object tinted, and its number in that colour."""
     height, width = (max(1, round(side * _PANEL / max(parts.shape))) for side in parts.shape)
     small, parts = resize(frame, height, width), resize_parts(parts, height, width)
     tinted = np.where(parts[..., None] > 0, small // 2 + PALETTE[parts] // 2, small * 0.7)
     picture = Image.fromarray(tinted.astype(np.uint8))
     pen = ImageDraw.Draw(picture)
-    for number in np.unique(parts[parts > 0]):
-        rows, columns = np.nonzero(parts == number)
-        _write(pen, (columns[-1], min(rows[-1], height - 14)), str(number), 12)
+    for place, number in enumerate(np.unique(parts[parts > 0])):
+        _write(pen, (4 + 20 * place, height - 38), str(number), 15, tuple(PALETTE[number].tolist()))
     _write(pen, (4, height - 20), caption, 15)
     return np.array(picture)
 
@@ -52,5 +51,11 @@ def sheet(panels: Mapping[int, Frames]) -> Frames:
     return np.vstack([np.hstack(cells[at : at + columns]) for at in range(0, len(cells), columns)])
 
 
-def _write(pen: ImageDraw.ImageDraw, place: tuple[int, int], text: str, size: int) -> None:
-    pen.text(place, text, "white", ImageFont.load_default(size), stroke_width=2, stroke_fill="black")
+def _write(
+    pen: ImageDraw.ImageDraw,
+    place: tuple[int, int],
+    text: str,
+    size: int,
+    colour: tuple[int, ...] | str = "white",
+) -> None:
+    pen.text(place, text, colour, ImageFont.load_default(size), stroke_width=2, stroke_fill="black")

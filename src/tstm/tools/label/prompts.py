@@ -70,7 +70,9 @@ def _spot(numbers: Sequence[float]) -> Spot:
 def check_inside(prompts: Sequence[Prompt], width: int, height: int, clip: object) -> None:
     for prompt in prompts:
         for spot in filter(None, [prompt.box, *prompt.points, *prompt.outside]):
-            if not all(0 <= at <= side for at, side in zip(spot, 2 * (width, height), strict=False)):
+            if not all(
+                0 <= at <= side for at, side in zip(spot, 2 * (width, height), strict=False)
+            ):
                 kind = "box" if len(spot) == 4 else "point"
                 raise UserError(
                     f"The {kind} {written(spot)} reaches outside the frame: {clip} is {width} "

@@ -41,12 +41,13 @@ class Question(NamedTuple):
 
 class Sam:
     def __init__(self, name: str, device: torch.device) -> None:
-        self._model, self._device = _load(name).to(device).eval(), device
         if device.type == "cpu":  # elsewhere bfloat16 is emulated, and slower
             native = torch.cpu.get_capabilities()
             self._halved = bool(native.get("avx512_bf16") or native.get("amx_bf16"))
         else:
             self._halved = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        attention = "tstm_blocks" if self._halved and device.type == "cpu" else "sdpa"
+        self._model, self._device = _load(name, attention).to(device).eval(), device
 
     @torch.inference_mode()
     def look(self, frame: Frames, questions: Sequence[Question]) -> Iterator[Sighting]:
@@ -56,9 +57,13 @@ class Sam:
         side, device, encoded = self._model.config.image_size, self._device, None
         pixels = torch.tensor(frame).permute(2, 0, 1)[None].float() / 255
         pixels = F.interpolate(pixels, (side, side), mode="bilinear", antialias=True)
-        pixels = (pixels - torch.tensor(_MEAN)[:, None, None]) / torch.tensor(_SPREAD)[:, None, None]
+        pixels = (pixels - torch.tensor(_MEAN)[:, None, None]) / torch.tensor(_SPREAD)[
+            :, None, None
+        ]
         for question in questions:
-            session = Sam2VideoInferenceSession(inference_device=device, inference_state_device=device, dtype=torch.float32)
+            session = Sam2VideoInferenceSession(
+                inference_device=device, inference_state_device=device, dtype=torch.float32
+            )
             session.cache = encoded = encoded or session.cache
             session.obj_id_to_idx(1)
             if question.anchor:
@@ -101,13 +106,23 @@ def _clicks(prompt: Prompt, scale: Tensor) -> dict[str, Tensor]:
     }
 
 
-def _load(name: str) -> Any:
+def _attend(
+    _: object, query: Tensor, key: Tensor, value: Tensor, *__: object, scaling: float, **___: object
+) -> tuple[Tensor, None]:
+    """For a CPU, whose fused attention is three times slower in bfloat16. SAM 2 has no mask here."""
+    query, key, value = (each.bfloat16().contiguous() for each in (query * scaling, key, value))
+    blocks = [(rows @ key.mT).softmax(-1) @ value for rows in query.split(512, -2)]
+    return torch.cat(blocks, -2).transpose(1, 2).contiguous(), None
+
+
+def _load(name: str, attention: str) -> Any:
     """A copy in the hub's cache serves without asking the network."""
     require_extra("label", "transformers")
     is_folder = Path(name).is_absolute()
     with _quiet():
-        from transformers import Sam2VideoModel
+        from transformers import AttentionInterface, Sam2VideoModel
 
+        AttentionInterface.register("tstm_blocks", _attend)
         for on_disk in (True,) if is_folder else (True, False):
             if not on_disk:
                 log.info("Fetching %s from the Hugging Face hub.", name)
@@ -116,12 +131,18 @@ def _load(name: str) -> Any:
                 if kind[0].get("model_type") != "sam2_video":
                     raise ValueError("its config.json is missing, or is not of SAM 2 for video")
                 model, report = Sam2VideoModel.from_pretrained(
-                    name, local_files_only=on_disk, use_safetensors=True, output_loading_info=True
+                    name,
+                    local_files_only=on_disk,
+                    use_safetensors=True,
+                    output_loading_info=True,
+                    attn_implementation=attention,
                 )
                 if report["missing_keys"]:
                     raise ValueError("some of its weights are missing")
                 return model.float()
-            except Exception as error:  # the hub's, its HTTP client's and safetensors' share no base
+            except (
+                Exception
+            ) as error:  # the hub's, its HTTP client's and safetensors' share no base
                 cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     raise UserError(
         f"The model {name} cannot be {'read' if is_folder else 'fetched'} ({cause}). Give --model "

@@ -71,7 +71,9 @@ class Tracks:
     def _step(self, frame: int, prompt: Prompt | None, before: _Step | None) -> _Step:
         before = None if prompt and prompt.box else before
         said = prompt and (prompt.box, prompt.points, prompt.outside)
-        digest = hashlib.sha256(repr((self._model, frame, said, before and before.file.name)).encode())
+        digest = hashlib.sha256(
+            repr((self._model, frame, said, before and before.file.name)).encode()
+        )
         return _Step(frame, prompt, self._folder / f"{digest.hexdigest()[:20]}.safetensors", before)
 
     @property

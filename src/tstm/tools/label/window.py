@@ -82,6 +82,8 @@ class Marks:
         for position, spot in enumerate(spots, 1):
             number, (x0, y0), (x1, y1) = self._number or position, spot[:2], spot[-2:]
             colour = tuple(PALETTE[number % len(PALETTE)] / 255)
-            self._drawn += self._axes.plot([x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], ".-", c=colour)
+            self._drawn += self._axes.plot(
+                [x0, x1, x1, x0, x0], [y0, y0, y1, y1, y0], ".-", c=colour
+            )
             self._drawn.append(self._axes.text(x0, y0, f" {number}", c=colour, va="top", size=14))
         self._figure.canvas.draw_idle()

@@ -1,0 +1,85 @@
+"""Run a segmenter on frames of any size, and give its masks that size."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from tstm.core.errors import UserError
+from tstm.core.types import Frames, Parts, slide_window, start_window
+from tstm.media.resize import resize
+
+_BATCH_PIXELS = 16 * 84**2
+_BATCH_BYTES = 64 * 2**20
+_NEIGHBOURS = np.ones((3, 3), np.uint8)
+
+
+class Masker:
+    """Any `Segmenter` serves. Ours also have `shape`, the height and width that they work at, and
+    `outline`, which gives part numbers and perhaps logits at that shape."""
+
+    def __init__(self, segmenter: Any) -> None:
+        self._segmenter = segmenter
+        self.window = segmenter.window
+        self.shape = getattr(segmenter, "shape", (segmenter.size, segmenter.size))
+
+    def slide(self, window: Frames | None, frame: Frames) -> Frames:
+        """The window that ends with `frame`, at the segmenter's size."""
+        small = resize(frame, *self.shape)
+        return start_window(small, self.window) if window is None else slide_window(window, small)
+
+    def parts(self, windows: Frames, sizes: Iterable[tuple[int, ...]]) -> list[Parts]:
+        """For windows from `slide`, each newest frame's part numbers at that height and width."""
+        if hasattr(self._segmenter, "outline"):
+            parts, logits = self._segmenter.outline(windows)
+        else:
+            parts, logits = self._segmenter.segment(windows).astype(np.uint8), None
+        return [
+            _enlarged(parts[row], None if logits is None else logits[row], *size)
+            for row, size in enumerate(sizes)
+        ]
+
+    def find(self, windows: Frames) -> Parts:
+        """Windows [B, k, H, W, 3] of any size to the newest frame's part numbers [B, H, W]."""
+        dtype, shape = getattr(windows, "dtype", type(windows).__name__), np.shape(windows)
+        if dtype != np.uint8 or len(shape) != 5 or shape[1::3] != (self.window, 3) or 0 in shape:
+            raise UserError(
+                f"This segmenter takes uint8 [batch, {self.window}, height, width, 3], not {dtype} "
+                f"{list(shape)}. Give a numpy array of windows of RGB frames in 0..255; one window "
+                "is window[None]."
+            )
+        small = np.array([[resize(frame, *self.shape) for frame in window] for window in windows])
+        return np.stack(self.parts(small, [shape[2:4]] * len(windows)))
+
+    def follow(self, frames: Iterable[Frames]) -> Iterator[tuple[Frames, Parts]]:
+        """Each of a video's frames with its part numbers."""
+        window = None
+        for batch in self._batches(frames):
+            windows = [window := self.slide(window, frame) for frame in batch]
+            found = self.parts(np.stack(windows), [frame.shape[:2] for frame in batch])
+            yield from zip(batch, found, strict=True)
+
+    def _batches(self, frames: Iterable[Frames]) -> Iterator[list[Frames]]:
+        batch, most = [], min(16, _BATCH_PIXELS // (self.shape[0] * self.shape[1]))
+        for frame in frames:
+            batch.append(frame)
+            if len(batch) >= most or sum(held.nbytes for held in batch) > _BATCH_BYTES:
+                yield batch
+                batch = []
+        if batch:
+            yield batch
+
+
+def _enlarged(parts: Parts, logits: NDArray[np.float32] | None, height: int, width: int) -> Parts:
+    """Interpolating before the threshold gives an outline without steps."""
+    if logits is None:
+        levels = (parts > 0) * np.uint8(255)
+    else:
+        levels = (logits * 16 + 128).clip(0, 255).astype(np.uint8)
+    inside = (cv2.resize(levels, (width, height)) > 127).view(np.uint8)
+    if (top := int(parts.max())) <= 1:
+        return inside * np.uint8(top)
+    spread = np.where(parts, parts, cv2.dilate(parts, _NEIGHBOURS))  # the outline may lie beyond
+    return inside * cv2.resize(spread, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
