@@ -119,3 +119,12 @@ def test_one_speck_in_one_frame_is_not_an_empty_set(tmp_path):
     rewrite_masks(save_sequence(tmp_path, "a", 20, palette=False), np.zeros_like)
     save_image(tmp_path / "Annotations/a/00001.png", np.pad(np.uint8([[255]]), ((0, 47), (0, 63))))
     assert sum(describe(tmp_path)["sequences"]["a"]["foreground_pixels"]) == 1
+
+
+def test_numbers_are_parts_only_if_every_sequence_has_the_same(tmp_path):
+    for name in ("one", "two"):
+        save_sequence(tmp_path, name, 5)
+    for clip in clips_of(tmp_path):
+        assert set(np.unique(clip.parts)) == {0, 1, 2} and ((clip.parts > 0) == clip.masks).all()
+    save_sequence(tmp_path, "unrelated", 5, palette=False)
+    assert [clip.parts for clip in clips_of(tmp_path)] == 3 * [None]

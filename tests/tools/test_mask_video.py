@@ -8,7 +8,7 @@ from footage import cut, disc, picture, pictures, positions, save_image, save_vi
 
 from tstm.core.errors import UserError
 from tstm.core.types import mask_iou
-from tstm.media.images import find_images
+from tstm.media.images import find_images, read_image
 from tstm.media.masks import read_mask
 from tstm.media.video_reader import probe_video, read_video
 from tstm.tools.mask_video import mask_video
@@ -190,3 +190,37 @@ def test_memory_does_not_grow_with_length(tmp_path):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
+
+
+def test_backgrounds_play_behind_the_objects_in_a_seeded_order(tmp_path, video):
+    grey = [np.full((20, 50, 3), level, np.uint8) for level in (10, 50, 90, 130)]
+    save_video(tmp_path / "rooms/moving.mp4", grey[:3])
+    save_image(tmp_path / "rooms/still.png", grey[3])
+    (tmp_path / "rooms/broken.jpg").write_text("no picture")
+
+    def levels(out, **options):
+        mask_video(Bright(), video, tmp_path / out, backgrounds=tmp_path / "rooms", **options)
+        frames = [read_image(path) for path in find_images(tmp_path / out)]
+        assert positions(frames) == list(range(20))
+        return [round(frame[3, 90, 0] / 10) * 10 for frame in frames]
+
+    held = levels("a", hold=4)
+    assert {tuple(held[at : at + 4]) for at in range(0, 20, 4)} == {(10, 50, 90, 10), 4 * (130,)}
+    assert held == levels("b", hold=4)
+    assert any(held != levels(f"c{seed}", hold=4, seed=seed) for seed in (1, 2, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"backgrounds": "absent"}, "does not exist"),
+        ({"backgrounds": ""}, "is empty"),
+        ({"backgrounds": __file__}, "not a video|no video"),
+        ({"hold": 3}, "Give --backgrounds"),
+        ({"parts": True}, "Give --out a folder"),
+    ],
+)
+def test_unusable_options_are_refused(tmp_path, video, options, cause):
+    with pytest.raises(UserError, match=cause):
+        mask_video(Bright(), video, tmp_path / "out.mp4", **options)
+    assert list(tmp_path.iterdir()) == [video]

@@ -49,7 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--model",
         metavar="NAME",
-        help="a folder or a hub name; default: facebook/sam2.1-hiera-tiny",
+        help="a folder or hub name; default: facebook/sam2.1-hiera-tiny",
     )
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     parser.add_argument(
@@ -68,7 +68,7 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
         first, *more = dict.fromkeys(getattr(args, name) or [None])
         if more:
             raise UserError(
-                f"A command takes one --{name}. Repeat it with the same --out for more."
+                f"A command takes one --{name}. For another, repeat it with the same --out."
             )
         setattr(args, name, first)
     return args

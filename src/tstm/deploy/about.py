@@ -101,7 +101,7 @@ class SegmenterAbout(Metadata):
     height: int = Field(ge=1)
     width: int = Field(ge=1)
     part_numbers: list[int]
-    smooth: bool
+    any_size: bool
     """Whether tstm enlarges its logits, and not its mask, to a frame's size."""
     coverage_limits: list[float]
 

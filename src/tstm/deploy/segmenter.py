@@ -18,6 +18,7 @@ class ExportedSegmenter:
         self.path, (self._session, entries) = path, open_session(path)
         self.about = about = SegmenterAbout.read(entries, path)
         self.window, self.size, self.shape = about.window, about.size, (about.height, about.width)
+        self.any_size = about.any_size
         self._names = [output.name for output in self._session.get_outputs()]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -28,7 +29,7 @@ class ExportedSegmenter:
         outputs = self._session.run(None, {"frames": np.ascontiguousarray(windows)})
         return dict(zip(self._names, outputs, strict=True))
 
-    def outline(self, windows: Frames) -> tuple[Parts, NDArray[np.float32] | None]:
+    def outline(self, windows: Frames) -> tuple[Parts, NDArray[np.float32]]:
         """As `SegmenterNetwork.outline`."""
         outputs = self.run(windows)
-        return outputs["parts"], outputs["logits"] if self.about.smooth else None
+        return outputs["parts"], outputs["logits"]

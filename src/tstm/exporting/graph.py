@@ -17,7 +17,7 @@ OPSET, IR_VERSION = 18, 8
 
 
 def translate(step: Any) -> ModelProto:
-    """`step` is a module with an example of each of its `inputs`, and the names of its `outputs`."""
+    """`step` is a module with examples of its `inputs`, and the names of its `outputs`."""
     step, sink, muted = step.eval(), io.StringIO(), logging.root.manager.disable
     logging.disable()  # the exporter's logs, warnings and prints are about torch's own workings
     try:

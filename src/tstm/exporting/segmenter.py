@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from tstm.core.errors import UserError
 from tstm.core.files import atomic_path
-from tstm.core.runs import WEIGHTS, RunFolder
+from tstm.core.runs import RunFolder
 from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL
 from tstm.deploy.about import SegmenterAbout
 from tstm.deploy.segmenter import ExportedSegmenter
@@ -52,7 +52,7 @@ def export_segmenter(run: RunFolder, path: Path, overwrite: bool) -> dict[str, A
         height=network.shape[0],
         width=network.shape[1],
         part_numbers=[max(number, 1) for number in network.parts or (1,)],
-        smooth=network.any_size,
+        any_size=network.any_size,
         coverage_limits=[NEARLY_EMPTY, NEARLY_FULL],
     )
     if path.exists() and not overwrite and not _holds(path, network):
@@ -66,7 +66,7 @@ def export_segmenter(run: RunFolder, path: Path, overwrite: bool) -> dict[str, A
         if not _holds(partial, network):
             raise UserError(
                 f"In onnxruntime, the segmenter in {run.path} gives other masks than in PyTorch. "
-                f"Check that its student/{WEIGHTS} holds finite numbers, and try another onnxruntime."
+                "Try another version of onnxruntime."
             )
     return {"out": str(path), "bytes": path.stat().st_size, **about.model_dump(), **ends}
 

@@ -68,4 +68,6 @@ def _covering(picture: Frames, height: int, width: int) -> Frames:
     tall, wide = max(1, round(height * scale)), max(1, round(width * scale))
     top, left = (rows - tall) // 2, (columns - wide) // 2
     centre = picture[top : top + tall, left : left + wide]
-    return resize(centre, height, width) if scale > 1 else cv2.resize(centre, (width, height))
+    if scale > 1:
+        return resize(centre, height, width)
+    return np.asarray(cv2.resize(centre, (width, height)))

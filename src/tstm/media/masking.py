@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Parts, slide_window, start_window
-from tstm.media.resize import resize
+from tstm.media.resize import resize, shrink_quickly
 
 _BATCH_PIXELS = 16 * 84**2
 _BATCH_BYTES = 64 * 2**20
@@ -18,16 +18,19 @@ _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 class Masker:
     """Any `Segmenter` serves. Ours also have `shape`, the height and width that they work at, and
-    `outline`, which gives part numbers and perhaps logits at that shape."""
+    `outline`, which gives part numbers and logits at that shape. Those with `any_size` were taught
+    on interpolated frames, so they bear quicker scaling, and their logits are worth enlarging."""
 
     def __init__(self, segmenter: Any) -> None:
         self._segmenter = segmenter
         self.window = segmenter.window
         self.shape = getattr(segmenter, "shape", (segmenter.size, segmenter.size))
+        self._smooth = getattr(segmenter, "any_size", False)
+        self._shrink = shrink_quickly if self._smooth else resize
 
     def slide(self, window: Frames | None, frame: Frames) -> Frames:
         """The window that ends with `frame`, at the segmenter's size."""
-        small = resize(frame, *self.shape)
+        small = self._shrink(frame, *self.shape)
         return start_window(small, self.window) if window is None else slide_window(window, small)
 
     def parts(self, windows: Frames, sizes: Iterable[tuple[int, ...]]) -> list[Parts]:
@@ -37,7 +40,7 @@ class Masker:
         else:
             parts, logits = self._segmenter.segment(windows).astype(np.uint8), None
         return [
-            _enlarged(parts[row], None if logits is None else logits[row], *size)
+            _enlarged(parts[row], logits[row] if self._smooth else None, *size)
             for row, size in enumerate(sizes)
         ]
 
@@ -50,7 +53,9 @@ class Masker:
                 f"{list(shape)}. Give a numpy array of windows of RGB frames in 0..255; one window "
                 "is window[None]."
             )
-        small = np.array([[resize(frame, *self.shape) for frame in window] for window in windows])
+        small = np.array(
+            [[self._shrink(frame, *self.shape) for frame in window] for window in windows]
+        )
         return np.stack(self.parts(small, [shape[2:4]] * len(windows)))
 
     def follow(self, frames: Iterable[Frames]) -> Iterator[tuple[Frames, Parts]]:
@@ -79,7 +84,8 @@ def _enlarged(parts: Parts, logits: NDArray[np.float32] | None, height: int, wid
     else:
         levels = (logits * 16 + 128).clip(0, 255).astype(np.uint8)
     inside = (cv2.resize(levels, (width, height)) > 127).view(np.uint8)
-    if (top := int(parts.max())) <= 1:
-        return inside * np.uint8(top)
+    if parts.max() <= 1:
+        return inside
     spread = np.where(parts, parts, cv2.dilate(parts, _NEIGHBOURS))  # the outline may lie beyond
-    return inside * cv2.resize(spread, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    which = cv2.resize(spread, (width, height), interpolation=cv2.INTER_NEAREST_EXACT)
+    return inside * np.asarray(which, np.uint8)

@@ -19,6 +19,17 @@ def resize(picture: Frames, height: int, width: int) -> Frames:
     return picture
 
 
+def shrink_quickly(picture: Frames, height: int, width: int) -> Frames:
+    """Close to `resize`, and several times faster: OpenCV has fast code only for halving."""
+    picture = np.ascontiguousarray(picture)
+    while picture.shape[0] >= 2 * height and picture.shape[1] >= 2 * width:
+        half = picture.shape[1] // 2, picture.shape[0] // 2
+        picture = np.asarray(cv2.resize(picture, half, interpolation=cv2.INTER_LINEAR))
+    if picture.shape[0] > 2 * height or picture.shape[1] > 2 * width:
+        return resize(picture, height, width)
+    return np.asarray(cv2.resize(picture, (width, height)))
+
+
 def resize_mask(mask: Masks, height: int, width: int) -> Masks:
     return resize(np.ascontiguousarray(mask, np.uint8) * np.uint8(255), height, width) > 127
 

@@ -1,5 +1,7 @@
 """Train a segmenter from labelled footage alone, with no environment."""
 
+import hashlib
+import os
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +20,7 @@ from tstm.core.runs import RunFolder
 from tstm.core.types import Clip, Parts
 from tstm.envs.backgrounds import training_images
 from tstm.labels import held_out
-from tstm.labels.davis_layout import find_sequences
+from tstm.labels.davis_layout import find_sequences, is_davis
 from tstm.labels.sources import davis
 from tstm.labels.sources.davis import Shape
 from tstm.labels.trial import refuse_unusable_set
@@ -84,7 +86,8 @@ def train_from_footage(
     check_record(job, about)
     if chosen.segmenter.distil or chosen.segmenter.student.architecture != "unet":  # which is small
         check_segmenter_fits(job)
-    if run.stage_summary("labels") is None:
+    stored = run.stage_summary("labels")
+    if stored is None:
         if data_set:
             davis.check(data_set)
             shape = _shape(chosen, _sizes(data_set))
@@ -93,9 +96,15 @@ def train_from_footage(
             numbered = ((f"clip {number}", clip) for number, clip in enumerate(clips))
             fix = "Mark only the agent, with True or 255, where it is in the frame."
             refuse_unusable_set(numbered, "the footage", fix)
+    digest = _label_digest(data_set, clips)
+    if stored and digest and stored.get("digest", digest) != digest:
+        raise UserError(
+            f"The labels have changed since {run.path} was trained on them. "
+            "Choose another --out, or delete that run."
+        )
 
     stages = plan(chosen, with_rl=False)
-    stages["labels"] = Stage(lambda _, folder: store_clips(folder, clips))
+    stages["labels"] = Stage(lambda _, folder: store_clips(folder, clips) | {"digest": digest})
     stages["mask_check"] = Stage(partial(_score, data_set, given), ("student",))
     keep_freed_memory()
     with run.locked(), cpu_threads(job.threads):
@@ -180,6 +189,7 @@ def _checked(clips: Sequence[Clip]) -> list[Clip]:
                 "Give uint8 RGB [T, H, W, 3]."
             )
         parts = _numbers(clip.masks, frames.shape[:3], f"masks of clip {number}")
+        parts[parts == 255] = 1  # white
         if clip.parts is not None:
             parts = (parts > 0) * _numbers(clip.parts, frames.shape[:3], f"parts of clip {number}")
         void = clip.void
@@ -215,6 +225,21 @@ def _scaled(clips: list[Clip], shape: Shape) -> list[Clip]:
         size = f"{shape[1]}x{shape[0]}"
         raise UserError(f"Every mask is empty at {size}. Mark the agent with True or 255.")
     return ready
+
+
+def _label_digest(data_set: Path | None, clips: list[Clip]) -> str | None:
+    """Of the mask files and their split, or of the clips' parts. None if the data set is gone."""
+    digest = hashlib.sha256()
+    for clip in clips if data_set is None else ():
+        digest.update(np.asarray(clip.parts, np.uint8).tobytes())
+    if data_set and not is_davis(data_set):
+        return None
+    with muted():
+        for sequence in find_sequences(data_set) if data_set else ():
+            for mask in filter(None, sequence.masks):
+                digest.update(os.fsencode(f"{sequence.name} {sequence.split} {mask.name}"))
+                digest.update(mask.read_bytes())
+    return digest.hexdigest()[:16]
 
 
 def _fingerprint(clips: list[Clip]) -> int:

@@ -99,26 +99,25 @@ class SegmenterNetwork(nn.Module):
         return logits[:, 0], None if maps is None else maps[:, 0]
 
     def numbered(self, windows: Tensor) -> tuple[Tensor, Tensor]:
-        """The newest frame's part numbers, uint8 [B, H, W] with 0 outside the mask, and its logits."""
+        """The newest frame's part numbers, uint8 [B, H, W] and 0 outside the mask, and logits."""
         logits, maps = self.newest(windows)
         found = (logits > 0).float()
         numbers = [max(number, 1) for number in self.parts or (1,)]
         if maps is None or len(numbers) == 1:
             return (found * numbers[0]).to(torch.uint8), logits
-        best, *others = F.interpolate(maps.contiguous(), logits.shape[1:], mode="bilinear").unbind(
-            1
-        )
+        large = (F.interpolate(one, logits.shape[1:], mode="bilinear") for one in maps.split(1, 1))
+        best, *others = (one.squeeze(1) for one in large)
         which = torch.full_like(best, numbers[0])
         for number, other in zip(numbers[1:], others, strict=True):  # quicker than argmax in ONNX
             which, best = which.maximum(number * (other > best).float()), best.maximum(other)
         return (found * which).to(torch.uint8), logits
 
     @torch.no_grad()
-    def outline(self, windows: Frames) -> tuple[Parts, NDArray[np.float32] | None]:
+    def outline(self, windows: Frames) -> tuple[Parts, NDArray[np.float32]]:
         """`numbered` for a `Masker`, of windows uint8 [B, k, *shape, 3]."""
         frames = torch.tensor(windows.copy(), device=next(self.parameters()).device)
         parts, logits = self.numbered(to_channels_first(frames))
-        return parts.cpu().numpy(), logits.cpu().numpy() if self.any_size else None
+        return parts.cpu().numpy(), logits.cpu().numpy()
 
     @torch.no_grad()
     def segment(self, windows: Frames) -> Masks:

@@ -36,7 +36,7 @@ class UNet(SegmenterNetwork):
         )
         self.blocks = nn.ModuleList(layer(deep, deep) for _ in range(settings.blocks))
         self.narrow = nn.ModuleList([nn.Conv2d(deep, coarse, 1), nn.Conv2d(coarse, middle, 1)])
-        self.merge = nn.ModuleList([layer(coarse, coarse), layer(middle, middle)])
+        self.merge = nn.ModuleList(layer(width, width) for width in (coarse, middle))
         self.detail = nn.Conv2d(fine, middle, 2, stride=2)
         self.head = nn.Conv2d(middle, _CELL, 3, padding=1)
         assert self.head.bias is not None
@@ -60,8 +60,9 @@ class UNet(SegmenterNetwork):
         return (mask.sigmoid().mean(1, keepdim=True) + 1e-8).log() + which.log_softmax(1)
 
     def newest(self, windows: Tensor) -> tuple[Tensor, Tensor | None]:
-        mask, *which = self._heads(windows[:, -1] / 255)
-        return F.pixel_shuffle(mask, 4)[:, 0], which[0] if which else None
+        frames = windows[:, -1] if self.window > 1 else windows.squeeze(1)  # no copy in ONNX
+        mask, *which = self._heads(frames / 255)
+        return F.pixel_shuffle(mask, 4).squeeze(1), which[0] if which else None
 
     def segment(self, windows: Frames) -> Masks:
         """Windows uint8 [B, k, H, W, 3] of any size to the newest frame's mask [B, H, W]."""
@@ -75,6 +76,7 @@ class UNet(SegmenterNetwork):
         for block in self.blocks:
             features = features + block(features)
         for narrow, merge, skip in zip(self.narrow, self.merge, (coarse, middle), strict=True):
-            features = merge[0](skip + F.interpolate(narrow(features), skip.shape[-2:]))
+            linear = next(merge.children())  # the ReLU comes after the sum
+            features = linear(skip + F.interpolate(narrow(features), skip.shape[-2:]))
             features = (features + (self.detail(fine) if skip is middle else skip)).relu()
         return [self.head(features), *([self.which(features)] if self.parts else [])]

@@ -1,5 +1,6 @@
 """SAM 2 from transformers, as a function of a frame, a prompt and what is remembered."""
 
+import importlib
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,8 +53,6 @@ class Sam:
     @torch.inference_mode()
     def look(self, frame: Frames, questions: Sequence[Question]) -> Iterator[Sighting]:
         """An answer depends on its own question alone, but the frame is encoded once."""
-        from transformers import Sam2VideoInferenceSession
-
         side, device, encoded = self._model.config.image_size, self._device, None
         pixels = torch.tensor(frame).permute(2, 0, 1)[None].float() / 255
         pixels = F.interpolate(pixels, (side, side), mode="bilinear", antialias=True)
@@ -61,7 +60,7 @@ class Sam:
             :, None, None
         ]
         for question in questions:
-            session = Sam2VideoInferenceSession(
+            session = _transformers().Sam2VideoInferenceSession(
                 inference_device=device, inference_state_device=device, dtype=torch.float32
             )
             session.cache = encoded = encoded or session.cache
@@ -107,30 +106,41 @@ def _clicks(prompt: Prompt, scale: Tensor) -> dict[str, Tensor]:
 
 
 def _attend(
-    _: object, query: Tensor, key: Tensor, value: Tensor, *__: object, scaling: float, **___: object
+    _module: object,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *_: object,
+    scaling: float,
+    **__: object,
 ) -> tuple[Tensor, None]:
-    """For a CPU, whose fused attention is three times slower in bfloat16. SAM 2 has no mask here."""
+    """A CPU's fused attention is three times slower in bfloat16. SAM 2 uses no mask here."""
     query, key, value = (each.bfloat16().contiguous() for each in (query * scaling, key, value))
     blocks = [(rows @ key.mT).softmax(-1) @ value for rows in query.split(512, -2)]
     return torch.cat(blocks, -2).transpose(1, 2).contiguous(), None
 
 
+def _transformers() -> Any:
+    """By name, or mypy would read all of that library."""
+    require_extra("label", "transformers")
+    return importlib.import_module("transformers")
+
+
 def _load(name: str, attention: str) -> Any:
     """A copy in the hub's cache serves without asking the network."""
-    require_extra("label", "transformers")
     is_folder = Path(name).is_absolute()
     with _quiet():
-        from transformers import AttentionInterface, Sam2VideoModel
-
-        AttentionInterface.register("tstm_blocks", _attend)
+        library = _transformers()
+        network = library.Sam2VideoModel
+        library.AttentionInterface.register("tstm_blocks", _attend)
         for on_disk in (True,) if is_folder else (True, False):
             if not on_disk:
                 log.info("Fetching %s from the Hugging Face hub.", name)
             try:
-                kind = Sam2VideoModel.config_class.get_config_dict(name, local_files_only=on_disk)
+                kind = network.config_class.get_config_dict(name, local_files_only=on_disk)
                 if kind[0].get("model_type") != "sam2_video":
                     raise ValueError("its config.json is missing, or is not of SAM 2 for video")
-                model, report = Sam2VideoModel.from_pretrained(
+                model, report = network.from_pretrained(
                     name,
                     local_files_only=on_disk,
                     use_safetensors=True,
@@ -140,9 +150,7 @@ def _load(name: str, attention: str) -> Any:
                 if report["missing_keys"]:
                     raise ValueError("some of its weights are missing")
                 return model.float()
-            except (
-                Exception
-            ) as error:  # the hub's, its HTTP client's and safetensors' share no base
+            except Exception as error:  # those of the hub and of safetensors share no base
                 cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
     raise UserError(
         f"The model {name} cannot be {'read' if is_folder else 'fetched'} ({cause}). Give --model "
@@ -154,8 +162,7 @@ def _load(name: str, attention: str) -> Any:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The libraries' own notes, such as one for each retry, would bury our message."""
-    from transformers.utils import logging as theirs
-
+    theirs = _transformers().utils.logging
     loggers = [logging.getLogger(name) for name in ("transformers", "huggingface_hub")]
     levels = [logger.level for logger in loggers]
     for logger in loggers:

@@ -41,7 +41,7 @@ class _Step:
         return not (self.found().logits > 0).any()
 
     def question(self) -> Question:
-        """What is remembered reaches back to the last prompt, and skips frames without the object."""
+        """Memory reaches back to the last prompt, and skips frames without the object."""
         step, age, recent = self.before, 1, list[Sighting]()
         if step is None:
             return Question(self.prompt)
@@ -56,7 +56,9 @@ class Tracks:
     """An object is followed both ways from its first prompt. A later prompt holds from its frame
     on: one with a box starts afresh, and points correct what was followed so far."""
 
-    def __init__(self, prompts: Sequence[Prompt], frames: list[int], model: str, folder: Path):
+    def __init__(
+        self, prompts: Sequence[Prompt], frames: list[int], model: str, folder: Path
+    ) -> None:
         self._frames, self._model, self._folder = frames, model, folder
         self._steps: dict[int, dict[int, _Step]] = {}
         for number in sorted({prompt.object for prompt in prompts}):
