@@ -10,6 +10,7 @@ from tstm.segment.store import build_segmenter, pack_segmenter, unpack_segmenter
 def test_training_and_masking_read_the_same_heads_and_a_file_keeps_them():
     network = build_segmenter(Architecture(architecture="unet"), 2, 32, parts=(3, 5))
     network.shape = 20, 44
+    torch.nn.init.zeros_(network.head.bias)
     windows = 255 * torch.rand(2, 2, 3, 20, 44, generator=torch.Generator().manual_seed(0))
     seen, loaded = network.see(windows), unpack_segmenter(pack_segmenter(network))
     logits, which = loaded.newest(windows)
