@@ -22,6 +22,8 @@ from tstm.media.frames import open_frames
 from tstm.media.masking import Masker
 
 BACKGROUNDS_A_FRAME = 25
+THE_END = {"labels.davis.hold_out": "sequences"}
+"""Hold out the clip's last fifth, which is harder than the recipe's middle one."""
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -32,7 +34,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 def report_iou(segmenter: object, labels: Path, backgrounds: Path | None) -> None:
     """The objects are pasted by SAM 2's masks, and each held-out frame meets other videos."""
-    frames = list(davis.held_out(labels, 1, 64))
+    frames = list(davis.held_out(labels, davis.DavisSettings(), 1, 64))
     scenes = {"its own background": frames}
     if backgrounds:
         backdrops = Backdrops(backgrounds, seed=0, hold=1)
@@ -82,7 +84,9 @@ def main() -> None:
     labels, run, file = args.work / "labels", args.work / "run", args.work / "segmenter.onnx"
     steps = {
         "Labelling": lambda: tstm.label(args.clip, labels, boxes, device="cpu", threads=1),
-        "Training": lambda: tstm.train_segmenter(labels, recipe="footage", out=run, threads=1),
+        "Training": lambda: tstm.train_segmenter(
+            labels, recipe="footage", settings=THE_END, out=run, threads=1
+        ),
         "Exporting": lambda: tstm.export(run, file),
     }
     for name, step in steps.items():

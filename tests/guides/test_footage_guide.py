@@ -69,8 +69,9 @@ def test_the_labels_and_the_robots_masks_are_right(followed):
 def test_the_reported_iou_is_that_of_the_written_masks_on_the_held_out_frame(followed):
     desk, _ = followed
     scores = json.loads((desk / "runs/arm/mask_check/done.json").read_text())
-    files = "parts/000017.png", "labels/Annotations/clip/00017.png"
-    expected = ious(*(read_parts(desk / file)[0] for file in files))
+    labelled = sorted((desk / "labels/Annotations/clip").iterdir())
+    held = labelled[(len(labelled) - 1) // 2]
+    expected = ious(read_parts(desk / "parts" / f"0{held.name}")[0], read_parts(held)[0])
     assert scores["frames"] == 1 and expected.min() > 0.7
     assert [scores["objects"][n] for n in "12"] == pytest.approx(expected, abs=0.02)
 

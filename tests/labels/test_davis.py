@@ -128,3 +128,10 @@ def test_numbers_are_parts_only_if_every_sequence_has_the_same(tmp_path):
         assert set(np.unique(clip.parts)) == {0, 1, 2} and ((clip.parts > 0) == clip.masks).all()
     save_sequence(tmp_path, "unrelated", 5, palette=False)
     assert [clip.parts for clip in clips_of(tmp_path)] == 3 * [None]
+
+
+def test_the_middle_of_each_sequence_can_be_held_out(tmp_path):
+    for name, count in (("long", 10), ("short", 2), ("third", 3)):
+        save_sequence(tmp_path, name, count)
+    held = [clip.held_out for clip in clips_of(tmp_path, window=1, hold_out="middles")]
+    assert np.flatnonzero(held).tolist() == [4, 5, 13] and len(held) == 15

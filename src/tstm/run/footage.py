@@ -158,7 +158,9 @@ def _score(data_set: Path | None, clips: list[Clip], job: Job, folder: Path) -> 
     """The student on held-out frames, as `tstm mask` would mask them."""
     student = weights_of(job, "student")
     if data_set:
-        windows = davis.held_out(data_set, student.window, _SCORED)
+        windows = davis.held_out(
+            data_set, job.recipe.labels.chosen.settings, student.window, _SCORED
+        )
     else:
         windows = _given_held_out(clips, job)
     scores, frames, masks = held_out.score(student, windows, student.parts)

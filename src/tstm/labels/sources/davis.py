@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import cv2
 import numpy as np
@@ -37,6 +37,9 @@ class DavisSettings(Settings):
     """Cut a square around the objects; off: scale the whole frame, as `tstm mask` does."""
     margin: float = Field(0.15, ge=0, le=100)
     """Space on each side of the objects in a crop, as a share of their extent."""
+    hold_out: Literal["sequences", "middles"] = "sequences"
+    """Where no lists name a split: every fifth sequence, or the end of a single one; or the middle
+    fifth of each, so that every clip and both its ends are trained on."""
     max_megabytes: int = Field(1100, ge=1)
     """Memory for the windows. A set that needs more is thinned evenly; DAVIS 2017 fits."""
 
@@ -55,7 +58,7 @@ def load(folder: Path, settings: DavisSettings, size: int | Shape, window: int) 
     numbers become parts if `tstm label` wrote them, or if every sequence has the same ones.
     """
     shape = (size, size) if isinstance(size, int) else size
-    sequences = _with_splits(find_sequences(folder))
+    sequences = _with_splits(find_sequences(folder), settings)
     windows = [(sequence, end) for sequence in sequences for end in _ends(sequence, window)]
     room = max(2, settings.max_megabytes * 10**6 // (window * shape[0] * shape[1] * _BYTES_A_PIXEL))
     if len(windows) > room:
@@ -78,10 +81,10 @@ def load(folder: Path, settings: DavisSettings, size: int | Shape, window: int) 
     return [replace(clip, parts=None) for clip in clips]
 
 
-def held_out(folder: Path, window: int, most: int) -> Iterator[Clip]:
+def held_out(folder: Path, settings: DavisSettings, window: int, most: int) -> Iterator[Clip]:
     """Up to `most` of the windows that `load` holds out, whole and at their own size."""
     with muted():
-        sequences = [s for s in _with_splits(find_sequences(folder)) if s.split == "val"]
+        sequences = [s for s in _with_splits(find_sequences(folder), settings) if s.split == "val"]
     windows = [(sequence, end) for sequence in sequences for end in _ends(sequence, window)]
     for row in np.unique(np.linspace(0, len(windows) - 1, most).astype(int)):
         sequence, end = windows[row]
@@ -139,14 +142,16 @@ def _sample(sequence: MaskedSequence) -> Clip:
     return Clip(frames, masks, void)
 
 
-def _with_splits(sequences: list[MaskedSequence]) -> list[MaskedSequence]:
-    """Windows overlap, so validation takes whole sequences even where no list names them."""
+def _with_splits(sequences: list[MaskedSequence], settings: DavisSettings) -> list[MaskedSequence]:
+    """Windows overlap, so validation takes whole stretches even where no list names them."""
     labelled = [sequence for sequence in sequences if any(sequence.masks)]
     kept = [sequence for sequence in labelled if sequence.split != "unlisted"]
     if len(kept) < len(labelled):
         log.warning("Leaving out %d sequences that no split list names.", len(labelled) - len(kept))
     if {sequence.split for sequence in kept} == {"train", "val"}:
         return kept
+    if settings.hold_out == "middles" and any(sum(map(bool, s.masks)) > 2 for s in kept):
+        return [stretch for sequence in kept for stretch in _cut_in_three(sequence)]
     if len(kept) == 1:
         return _cut_in_two(kept[0])
     return [
@@ -163,6 +168,20 @@ def _cut_in_two(sequence: MaskedSequence) -> list[MaskedSequence]:
     return [
         replace(sequence, frames=sequence.frames[part], masks=sequence.masks[part], split=split)
         for part, split in ((slice(cut), "train"), (slice(cut, None), "val"))
+    ]
+
+
+def _cut_in_three(sequence: MaskedSequence) -> list[MaskedSequence]:
+    labelled = [index for index, mask in enumerate(sequence.masks) if mask]
+    count = max(1, len(labelled) // _HOLD_OUT_ONE_IN)
+    if len(labelled) < 3:
+        return [replace(sequence, split="train")]
+    before = (len(labelled) - count) // 2
+    start, end = labelled[before - 1] + 1, labelled[before + count - 1] + 1
+    stretches = (slice(start), "train"), (slice(start, end), "val"), (slice(end, None), "train")
+    return [
+        replace(sequence, frames=sequence.frames[part], masks=sequence.masks[part], split=split)
+        for part, split in stretches
     ]
 
 
