@@ -237,7 +237,10 @@ def test_the_real_model_answers_as_in_its_own_video_session():
         assert mask_iou(found.logits.numpy() > 0, output.pred_masks[0, 0].numpy() > 0) > 0.98
         assert (found.logits > 0).any()
 
-    # A click adds to what is followed, where a fresh start would find the other object alone.
-    click = Prompt(object=1, frame=12, points=[(420, 250)])
-    (mended,) = sam.look(frames[2], [Question(click, ours[0], 2, ours[1:2])])
+
+@wide
+def test_the_real_model_obeys_a_click_that_goes_against_its_memory():
+    sam, (frame,) = Sam(MODEL, torch.device("cpu")), film(1)
+    (arm,) = sam.look(frame, [Question(Prompt(object=1, frame=0, box=(90, 20, 250, 260)))])
+    (mended,) = sam.look(frame, [Question(Prompt(object=1, frame=1, points=[(420, 250)]), arm, 1)])
     assert mended.logits[250 * 256 // 360, 420 * 256 // 640] > 0

@@ -53,34 +53,41 @@ class Sam:
     @torch.inference_mode()
     def look(self, frame: Frames, questions: Sequence[Question]) -> Iterator[Sighting]:
         """An answer depends on its own question alone, but the frame is encoded once."""
-        side, device, encoded = self._model.config.image_size, self._device, None
+        side, size = self._model.config.image_size, torch.tensor(frame.shape[1::-1])
         pixels = torch.tensor(frame).permute(2, 0, 1)[None].float() / 255
         pixels = F.interpolate(pixels, (side, side), mode="bilinear", antialias=True)
-        pixels = (pixels - torch.tensor(_MEAN)[:, None, None]) / torch.tensor(_SPREAD)[
-            :, None, None
-        ]
+        mean, spread = torch.tensor([_MEAN, _SPREAD])[..., None, None]
+        pixels, encoded = (pixels - mean) / spread, self._session().cache
         for question in questions:
-            session = _transformers().Sam2VideoInferenceSession(
-                inference_device=device, inference_state_device=device, dtype=torch.float32
-            )
-            session.cache = encoded = encoded or session.cache
-            session.obj_id_to_idx(1)
-            if question.anchor:
-                self._remind(session, _NOW - min(question.age, _NOW), question.anchor, True)
-                session.frames_tracked_per_obj[0][_NOW] = {"reverse": False}  # a prompt corrects
-            for age, sighting in enumerate(question.recent[::-1], 1):
-                self._remind(session, _NOW - age, sighting, False)
-            if question.prompt:
-                scale = side / torch.tensor(frame.shape[1::-1])
-                session.add_point_inputs(0, _NOW, _clicks(question.prompt, scale))
-                session.obj_with_new_inputs = [1]
-            with torch.autocast(device.type, torch.bfloat16, self._halved):
-                self._model(session, frame_idx=_NOW, frame=pixels)
-            logits, memory, pointer = (
-                session.get_output(0, _NOW, name, question.anchor is None).cpu()
-                for name in ("pred_masks", "maskmem_features", "object_pointer")
-            )
-            yield Sighting(logits[0, 0].half(), memory.half().contiguous(), pointer.float())
+            answer, prompt = self._answer(question, pixels, size, encoded), question.prompt
+            if prompt and prompt.points and question.anchor and not _obeys(answer, prompt, size):
+                answer = self._answer(Question(prompt), pixels, size, encoded)  # memory misled it
+            yield answer
+
+    def _session(self) -> Any:
+        return _transformers().Sam2VideoInferenceSession(
+            inference_device=self._device, inference_state_device=self._device, dtype=torch.float32
+        )
+
+    def _answer(self, question: Question, pixels: Tensor, size: Tensor, encoded: Any) -> Sighting:
+        session = self._session()
+        session.cache = encoded
+        session.obj_id_to_idx(1)
+        if question.anchor:
+            self._remind(session, _NOW - min(question.age, _NOW), question.anchor, True)
+            session.frames_tracked_per_obj[0][_NOW] = {"reverse": False}  # so a prompt corrects
+        for age, sighting in enumerate(question.recent[::-1], 1):
+            self._remind(session, _NOW - age, sighting, False)
+        if question.prompt:
+            session.add_point_inputs(0, _NOW, _clicks(question.prompt, pixels.shape[-1] / size))
+            session.obj_with_new_inputs = [1]
+        with torch.autocast(self._device.type, torch.bfloat16, self._halved):
+            self._model(session, frame_idx=_NOW, frame=pixels)
+        logits, memory, pointer = (
+            session.get_output(0, _NOW, name, question.anchor is None).cpu()
+            for name in ("pred_masks", "maskmem_features", "object_pointer")
+        )
+        return Sighting(logits[0, 0].half(), memory.half().contiguous(), pointer.float())
 
     def _remind(self, session: Any, when: int, sighting: Sighting, prompted: bool) -> None:
         side, width = round(len(sighting.memory) ** 0.5), sighting.memory.shape[-1]
@@ -103,6 +110,13 @@ def _clicks(prompt: Prompt, scale: Tensor) -> dict[str, Tensor]:
         "point_coords": (torch.tensor(places) * scale)[None, None],
         "point_labels": torch.tensor(kinds, dtype=torch.int32)[None, None],
     }
+
+
+def _obeys(answer: Sighting, prompt: Prompt, size: Tensor) -> bool:
+    side = len(answer.logits)
+    x, y = (torch.tensor(prompt.points + prompt.outside) * side / size).long().clamp(max=side - 1).T
+    wanted = [True] * len(prompt.points) + [False] * len(prompt.outside)
+    return (answer.logits[y, x] > 0).tolist() == wanted
 
 
 def _attend(
