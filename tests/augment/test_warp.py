@@ -5,7 +5,6 @@ import torch
 
 from tstm.augment.scenery import Scenery
 from tstm.augment.settings import WarpSettings
-from tstm.augment.shade import shade
 from tstm.augment.warp import apply_homographies, draw_homographies, warp
 from tstm.media.leaves import DeadLeaves
 from tstm.tensors.randomness import CPU, Randomness
@@ -66,9 +65,3 @@ def test_scenery_shows_nothing_of_the_objects():
     frames[hidden] = 255
     pictures = Scenery(frames, hidden, DeadLeaves(), 1).draw(np.random.default_rng(0), 8, 48)
     assert pictures.shape == (8, 48, 48, 3) and np.ptp(pictures, axis=(1, 2)).max() < 20
-
-
-def test_shadows_dim_parts_of_a_window_alike_in_all_its_frames():
-    shaded = shade(torch.full((30, 2, 3, 40, 64), 200.0), 1.0, Randomness(0, CPU))
-    assert torch.equal(shaded[:, 0], shaded[:, 1]) and shaded.max() <= 200
-    assert 200 * np.exp(-1.45) <= shaded.min() < 100 and (shaded.flatten(1).amax(1) > 185).all()

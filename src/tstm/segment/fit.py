@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from tstm.augment.basic import overlay
-from tstm.augment.shade import shade
 from tstm.augment.swap import compose, swap
 from tstm.augment.warp import warp
 from tstm.core.console import progress
@@ -68,7 +67,7 @@ class Lesson:
             frames, maps = warp(batch.frames, list(given.values()), settings.warp, random)
             batch = batch._replace(frames=frames, **dict(zip(given, maps, strict=True)))
             batch = batch._replace(known=None if batch.known is None else 1 - batch.known)
-        frames = shade(batch.frames, settings.shade, random) if settings.shade else batch.frames
+        frames = batch.frames
         if settings.augment == "swap":
             frames = swap(frames, batch.labels, self.images, settings.swap, random, self.compose)
         elif settings.augment == "overlay" and overlaid:

@@ -76,8 +76,6 @@ class SegmenterSettings(Settings):
     swap: SwapSettings = SwapSettings()
     scenery: float = Field(0.0, ge=0, le=1)
     """Share of the new backgrounds that are cut from the training frames' own."""
-    shade: float = Field(0.0, ge=0, le=4)
-    """Depth of random shadows on the frames: the darkest leave exp(-shade) of the light."""
     warp: WarpSettings = WarpSettings()
     still: float = Field(0.0, ge=0, le=1)
     """Share of training windows that repeat one frame, so that an agent at rest is found too."""
