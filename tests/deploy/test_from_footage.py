@@ -92,6 +92,20 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, footage, sett
     assert not (tmp_path / "seg").exists()
 
 
+@pytest.mark.skipif(not os.environ.get("TSTM_TEST_WIDE"), reason="slow: set TSTM_TEST_WIDE=1")
+def test_a_segmenter_of_windows_is_exported_with_its_parts(tmp_path):
+    two = tstm.Clip(clip().frames, (clip().masks > 0) * np.where(np.arange(64) < 38, 3, 5)[:, None])
+    longer = {"segmenter.teacher.epoch_batches": 30, "segmenter.augment": "none"}
+    run = train(two, tmp_path / "seg", longer | {"segmenter.parts": 2})
+    assert tstm.export(run, tmp_path / "seg.onnx")["part_numbers"] == [3, 5]
+    video, found = save_video(tmp_path / "clip.mp4", pictures(6)), []
+    for name in ("seg", "seg.onnx"):
+        out = tmp_path / f"{name}-masks"
+        tstm.mask_video(tstm.load_segmenter(tmp_path / name), video, out, parts=True)
+        found.append(np.stack([Image.open(path) for path in sorted(out.iterdir())]))
+    assert set(np.unique(found[0])) == {0, 3, 5} and (found[0] == found[1]).mean() > 0.999
+
+
 def test_the_object_numbered_zero_is_learned(tmp_path):
     ids = np.where(clip().masks, 0, -1)
     run = train(tstm.Clip(clip().frames, ids), tmp_path / "seg")

@@ -87,9 +87,9 @@ def test_the_guides_run_in_order(desk):
     assert names["action"].shape == (1, 2) and abs(names["action"]).max() <= 5
 
 
-@pytest.mark.parametrize("page", [*GUIDES, *OTHERS])
+@pytest.mark.parametrize("page", [*GUIDES, *OTHERS, "footage.md"])
 def test_every_flag_that_a_page_names_exists(page, capsys):
-    for command in ("train", "eval", "export", "data get"):
+    for command in ("train", "eval", "export", "mask", "label", "data get"):
         main([*command.split(), "--help"])
     pattern = r"(?<![\w-])--([a-z][\w.-]*\w)"
     known = set(re.findall(pattern, capsys.readouterr().out))
