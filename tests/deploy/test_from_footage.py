@@ -142,3 +142,13 @@ def test_frames_too_large_for_the_memory_are_refused_at_once(tmp_path, monkeypat
             clip, recipe="paper", settings={"env.size": 512}, out=tmp_path / "run", threads=1
         )
     assert not list(tmp_path.iterdir())
+
+
+def test_a_run_takes_the_labels_of_a_segmenter_for_real_frames(tmp_path):
+    folder, short = save_sequence(tmp_path / "set", "one", 8), {"epochs": 1, "epoch_batches": 1}
+    settings = {"segmenter.student": short}
+    run = tstm.train_segmenter(folder, recipe="footage", settings=settings, out=tmp_path / "seg")
+    words = ["--segmenter", str(run.path), "--no-eval", "--out", str(tmp_path / "rl")]
+    assert main([*toy.SMOKE, *words]) == 0
+    assert tstm.load_segmenter(tmp_path / "rl").settings.architecture == "compact"
+    assert len(load_clips(tmp_path / "rl/labels/clips.safetensors")[0].frames) == 5

@@ -15,13 +15,20 @@ FORMAT = 2
 
 Flat = dict[str, Any]
 
-_ADDED_IN_2: Flat = {
-    "segmenter.parts": 0,
-    "segmenter.part_weight": 0.2,
-    "networks.normalise": False,
-    "loop.envs": 1,
-    "loop.noise_hold": 1,
+_ADDED_IN_2: dict[str, Any] = {
+    "labels": {"davis.hold_out": "sequences"},
+    "segmenter": {
+        "parts": 0,
+        "part_weight": 0.2,
+        "part_loss": "pose",
+        "scenery": 0.0,
+        "warp": {"share": 0.0, "roll": 15.0, "zoom": 1.3, "stretch": 1.15, "shift": 0.1}
+        | {"tilt": 0.1, "drift": 0.0, "crop": None},
+    },
+    "networks": {"normalise": False},
+    "loop": {"envs": 1, "noise_hold": 1},
 }
+"""By branch, with the values that do what format 1 did."""
 
 
 def upgrade(settings: dict[str, Any], version: object, path: Path) -> dict[str, Any]:
@@ -38,17 +45,16 @@ def _from_1(flat: Flat) -> Flat:
     """Six settings came during that format's time. Only the label source in use keeps a branch."""
     later = {"networks.contrast": None, "sac.shift_next": True}
     later |= {"view.glimpse.follow": True, "view.glimpse.outline": False}
-    later |= _ADDED_IN_2
     branches = {name.rpartition(".")[0] for name in flat}
     rates = {f"segmenter.{role}.muon_rate": 6.0 for role in ("teacher", "student")}
     added = {k: v for k, v in (later | rates).items() if k.rpartition(".")[0] in branches}
+    tops = {name.partition(".")[0] for name in flat}
+    added |= flatten({top: new for top, new in _ADDED_IN_2.items() if top in tops})
     added |= {"least_steps": None} if "steps" in flat else {}
     source = flat.get("labels.source", "simulator")
     used = source if source in ("simulator", "motion", "flow") else "davis"
     unused = tuple(f"labels.{name}." for name in ("motion", "flow", "davis") if name != used)
-    return {k: v for k, v in flat.items() if not k.startswith(unused)} | {
-        name: value for name, value in added.items() if name not in flat
-    }
+    return {k: v for k, v in (added | flat).items() if not k.startswith(unused)}
 
 
 _STEPS: list[Callable[[Flat], Flat]] = [_from_1]

@@ -21,7 +21,7 @@ from tstm.segment.store import build_segmenter
 
 BYTES_PER_WEIGHT = 24
 """The weight, its gradient, two moments, and their copies while a snapshot is written."""
-BYTES_PER_ACTIVATION = {"paper": 50, "compact": 8}
+BYTES_PER_ACTIVATION = {"paper": 50, "compact": 8, "unet": 8}
 """For each pixel of a window and channel of the first level."""
 
 

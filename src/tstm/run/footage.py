@@ -84,8 +84,7 @@ def train_from_footage(
     found = pick_device(device, chosen.large_segmenter)
     job = Job(name, chosen, run, images, found, count_threads(threads), {})
     check_record(job, about)
-    if chosen.segmenter.distil or chosen.segmenter.student.architecture != "unet":  # which is small
-        check_segmenter_fits(job)
+    check_segmenter_fits(job)
     stored = run.stage_summary("labels")
     if stored is None:
         if data_set:
@@ -112,6 +111,10 @@ def train_from_footage(
         stages.carry_out(job)
     _report(run)
     return run.path
+
+
+def is_for_real_frames(run: RunFolder) -> bool:
+    return run.record()["settings"]["segmenter"]["student"]["architecture"] == "unet"
 
 
 def _fitting_recipe(data_set: Path | None, out: str | Path | None) -> str:

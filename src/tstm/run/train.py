@@ -23,7 +23,7 @@ from tstm.recipes.resolve import idle_settings, recipe_name
 from tstm.report.curves import write_curve
 from tstm.run.budget import check_budget
 from tstm.run.evaluate import evaluate_missing
-from tstm.run.footage import Footage, train_from_footage
+from tstm.run.footage import Footage, is_for_real_frames, train_from_footage
 from tstm.run.gif import write_preview
 from tstm.run.identity import as_begun, how_asked
 from tstm.run.job import TaskJob
@@ -77,6 +77,9 @@ def train(
     named = {"method": method, "seed": seed, "steps": steps}
     source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
     job, about = _prepare(task, recipe, named, settings, out, device, threads, source, videos)
+    if source and is_for_real_frames(source) and job.recipe.needs.segmenter:
+        log.info("%s is for large frames, so this run takes only its labels.", source.path)
+        source = None
     job, run = replace(job, snapshot_seconds=snapshot_seconds), job.run
     about |= {"segmenter_from": source and str(source.path.resolve()), "scenes": job.task.scenes}
     stages, more = plan(job.recipe), check_record(job, about, accept_edits)
@@ -111,7 +114,7 @@ def train(
 def train_segmenter(
     task: TaskLike | Footage,
     *,
-    recipe: str | Path = "quick",
+    recipe: str | Path | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
     out: str | Path | None = None,
@@ -121,12 +124,13 @@ def train_segmenter(
     """Stage 1 alone: labels, teacher and student, with no RL.
 
     In place of a task it takes labelled footage: a folder in DAVIS layout, or a list of `Clip`s.
+    The default recipe is `quick`, or `footage` for a folder of large frames.
     """
     if is_footage(task):
         footage = cast(Footage, task)
         return Run(train_from_footage(footage, recipe, seed, settings, out, device, threads), None)
     named = {"method": "tstm", "seed": seed}
-    task = cast(TaskLike, task)
+    task, recipe = cast(TaskLike, task), recipe or "quick"
     job, about = _prepare(task, recipe, named, settings, out, device, threads, kind="segmenter")
     check_record(job, about)
     _check_labels(job)
