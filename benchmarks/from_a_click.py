@@ -43,10 +43,8 @@ def report_iou(segmenter: object, labels: Path, backgrounds: Path | None) -> Non
             for c in BACKGROUNDS_A_FRAME * frames
         )
     for name, clips in scenes.items():
-        scores = held_out.score(segmenter, clips, range(1, 1 + max(c.parts.max() for c in frames)))[
-            0
-        ]
-        each = list(scores["objects"].values()) or [scores["iou"]]
+        scores = held_out.score(segmenter, clips, by_object=True)[0]
+        each = list(scores["objects"].values())
         print(f"IoU on {name}: {np.mean(each):.3f}, by object {np.round(each, 3)}")
 
 

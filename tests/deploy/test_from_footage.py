@@ -113,6 +113,22 @@ def test_the_object_numbered_zero_is_learned(tmp_path):
     assert stored.masks.mean() == pytest.approx(disc(0).mean(), rel=0.15)
 
 
+def test_noise_on_white_makes_no_parts(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 9, clip().masks.shape, np.uint8)
+    noisy = tstm.Clip(clip().frames, clip().masks - noise * (clip().masks > 0))
+    run = train(noisy, tmp_path / "seg", {"segmenter.parts": 24})
+    assert tstm.load_segmenter(run).parts == (1,)
+
+
+def test_square_crops_are_not_stretched_and_a_run_keeps_its_recipe(tmp_path):
+    folder, short = save_sequence(tmp_path / "set", "one", 8), {"epochs": 1, "epoch_batches": 1}
+    settings = {"segmenter.student": short, "labels.davis.crop": True, "env.size": 48}
+    options = {"settings": settings, "out": tmp_path / "seg", "threads": 1}
+    run = tstm.train_segmenter(folder, recipe="footage", **options)
+    assert tuple(tstm.load_segmenter(run).shape) == (48, 48)
+    assert tstm.train_segmenter(folder, **options) == run
+
+
 def test_an_inverted_data_set_is_refused_before_anything_is_written(tmp_path):
     for path in save_sequence(tmp_path / "set", "one", 6, palette=False).rglob("*.png"):
         Image.fromarray(~np.array(Image.open(path))).save(path)

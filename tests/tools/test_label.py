@@ -106,6 +106,28 @@ def test_masks_that_the_user_changed_stay(desk):
     assert masks(desk / "set")[0].all() and 19 not in masks(desk / "set")
 
 
+def test_edited_masks_outlast_new_prompts_and_another_count(desk, capsys):
+    label(BOTH)
+    edited, drawn = list(masks(desk / "set"))[1:], np.ones((90, 160), np.uint8)
+    for number in edited:
+        write_parts(desk / f"set/Annotations/clip/{number:05d}.png", drawn)
+    assert label("--object 2 --point 45,35") == 0
+    assert "00019.png stays" in capsys.readouterr().err
+    assert label("--count 2") == 0
+    found = masks(desk / "set")
+    assert all((found[number] == drawn).all() for number in edited) and 2 not in found[0]
+    assert len(list((desk / "set/JPEGImages/clip").iterdir())) == len(found) == 6
+    (desk / "set/Annotations/clip/00019.png").unlink()
+    assert label("--count 2") == 0 and mask_iou(masks(desk / "set")[19] > 0, drawn > 0) < 0.5
+
+
+def test_a_new_clip_of_the_same_name_gets_nothing_of_one_that_failed(desk):
+    save_video(desk / "clip.mp4", [0 * frame for frame in film(20, SCALE)])
+    assert label(BOTH) == 2
+    save_video(desk / "clip.mp4", film(20, SCALE), pixels="yuv444p")
+    assert label(BOTH) == 0 and worst(masks(desk / "set")) > 0.85
+
+
 def test_clips_are_told_apart_by_content_and_not_by_name(desk):
     for index, frame in enumerate(film(5, SCALE, seed=1)):
         save_image(desk / "other" / "clip" / f"frame{index}.png", frame)

@@ -43,6 +43,7 @@ Footage = str | Path | Clip | Sequence[Clip]
 LARGEST_SMALL_FRAME = 160
 """Up to this longer side, footage is taken for a simulator's, and gets the recipe `quick`."""
 _SCORED = 64
+_DIMMEST_WHITE = 230
 
 
 def train_from_footage(
@@ -89,8 +90,9 @@ def train_from_footage(
     if stored is None:
         if data_set:
             davis.check(data_set)
-            shape = _shape(chosen, _sizes(data_set))
-            clips = davis.load(data_set, chosen.labels.chosen.settings, shape, chosen.window)
+            reading = chosen.labels.chosen.settings
+            shape = chosen.env.size if reading.crop else _shape(chosen, _sizes(data_set))
+            clips = davis.load(data_set, reading, shape, chosen.window)
         else:
             numbered = ((f"clip {number}", clip) for number, clip in enumerate(clips))
             fix = "Mark only the agent, with True or 255, where it is in the frame."
@@ -118,13 +120,13 @@ def is_for_real_frames(run: RunFolder) -> bool:
 
 
 def _fitting_recipe(data_set: Path | None, out: str | Path | None) -> str:
-    """`footage` for a data set of large frames, unless `out` was begun with `quick`."""
+    """`footage` for a data set of large frames, and else `quick`. A run keeps its own of these."""
     run = RunFolder(Path(out).expanduser()) if out else None
-    if data_set is None or (
-        run and run.record_file.exists() and run.record().get("recipe") == "quick"
-    ):
-        return "quick"
-    return "footage" if max(_usual(_sizes(data_set))) > LARGEST_SMALL_FRAME else "quick"
+    begun = run.record().get("recipe") if run and run.record_file.exists() else None
+    if begun in ("quick", "footage"):
+        return str(begun)
+    is_large = data_set and max(_usual(_sizes(data_set))) > LARGEST_SMALL_FRAME
+    return "footage" if is_large else "quick"
 
 
 def _sizes(data_set: Path) -> list[Shape]:
@@ -166,7 +168,7 @@ def _score(data_set: Path | None, clips: list[Clip], job: Job, folder: Path) -> 
         )
     else:
         windows = _given_held_out(clips, job)
-    scores, frames, masks = held_out.score(student, windows, student.parts)
+    scores, frames, masks = held_out.score(student, windows, by_object=any(student.parts))
     write_image(folder / "masks.png", contact_sheet(frames, masks))
     return {"coverage": float(masks.mean())} | scores
 
@@ -175,7 +177,10 @@ def _report(run: RunFolder) -> None:
     scores, picture = run.stage_summary("mask_check") or {}, run.path / "mask_check/masks.png"
     if "objects" not in scores:  # the first release's
         return log.info("Look at %s", picture)
-    each = "".join(f", object {number}: {iou:.2f}" for number, iou in scores["objects"].items())
+    if scores["iou"] is None:
+        return log.warning("No held-out frame shows an object, so no IoU. Look at %s", picture)
+    objects = scores["objects"] if len(scores["objects"]) > 1 else {}
+    each = "".join(f", object {number}: {iou:.2f}" for number, iou in objects.items())
     text = "IoU %.2f on %d held-out frames at their own size%s. Look at %s"
     log.info(text, scores["iou"], scores["frames"], each, picture)
 
@@ -194,9 +199,12 @@ def _checked(clips: Sequence[Clip]) -> list[Clip]:
                 "Give uint8 RGB [T, H, W, 3]."
             )
         parts = _numbers(clip.masks, frames.shape[:3], f"masks of clip {number}")
-        parts[parts == 255] = 1  # white
+        values = np.asarray(clip.masks)
+        if _DIMMEST_WHITE <= values.max().item() <= 255:  # its shades are noise, and no objects
+            parts[(parts > 0) & (values > 127)] = 1
         if clip.parts is not None:
-            parts = (parts > 0) * _numbers(clip.parts, frames.shape[:3], f"parts of clip {number}")
+            numbers = _numbers(clip.parts, frames.shape[:3], f"parts of clip {number}")
+            parts = np.where(parts, np.maximum(numbers, 1), parts)
         void = clip.void
         if void is not None:
             void = _numbers(void, frames.shape[:3], f"void pixels of clip {number}") > 0

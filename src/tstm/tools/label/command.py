@@ -117,7 +117,7 @@ def _label(
     from tstm.tools.label.track import NotFound, Tracks
 
     frames = sorted({*clip.worth_labelling(record.count), *(p.frame for p in record.prompts)})
-    tracks = Tracks(record.prompts, frames, record.model, data.work(name))
+    tracks = Tracks(record.prompts, frames, record.model, data.work(clip))
     sam = cache(lambda: Sam(record.model, pick_device(device, large_networks=True)))
     if not tracks.is_done:
         sam()
@@ -143,7 +143,7 @@ def _label(
                 parts = read_parts(file)[0]
                 panels[number] = pictures.panel(frame, parts, f"frame {number}")
                 found = {n: seen + bool((parts == n).any()) for n, seen in found.items()}
-    data.keep_only(name, frames, tracks.files)
+    data.keep_only(clip, name, frames, tracks.files)
     data.save()
     if not panels:
         raise UserError(f"Every mask of {name} was deleted from {data.path}. Choose another --out.")

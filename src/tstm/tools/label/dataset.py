@@ -5,13 +5,14 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged, read_json, write_json
 from tstm.core.types import Frames, Parts
 from tstm.labels.davis_layout import RECORD
 from tstm.media.folders import is_clutter
 from tstm.media.images import write_image
-from tstm.media.masks import write_parts
+from tstm.media.masks import read_parts, write_parts
 from tstm.tools.label.clip import Survey
 from tstm.tools.label.prompts import Prompt
 
@@ -70,8 +71,9 @@ class DataSet:
     def save(self) -> None:
         write_json(self.path / RECORD, self._record.model_dump(mode="json"))
 
-    def work(self, name: str) -> Path:
-        return self.path / ".tracking" / name
+    def work(self, clip: Survey) -> Path:
+        """By content: the name of a clip in which nothing was found is free for another."""
+        return self.path / ".tracking" / clip.fingerprint
 
     def frame_file(self, name: str, frame: int) -> Path:
         return self.path / "JPEGImages" / name / f"{frame:05d}.jpg"
@@ -80,21 +82,41 @@ class DataSet:
         return self.path / "Annotations" / name / f"{frame:05d}.png"
 
     def put(self, name: str, number: int, frame: Frames, parts: Parts) -> None:
-        """A mask that the user has edited or deleted stays so, until the model's own changes."""
-        written, checksum = self.clips[name].written, zlib.crc32(parts.tobytes())
+        """A mask that the user has edited stays. A deleted one returns once the model's changes."""
+        written, checksum = self.clips[name].written, _checksum(parts)
         if not (file := self.frame_file(name, number)).exists():
             write_image(file, frame, quality=95, subsampling=0)
-        if written.get(number) != checksum:
-            write_parts(self.mask_file(name, number), parts)
+        if written.get(number) == checksum:
+            return
+        file = self.mask_file(name, number)
+        if _differs(file, written.get(number), checksum):
+            log.warning("Your edit of %s stays. For the model's new mask, delete it.", file)
+        else:
+            write_parts(file, parts)
             written[number] = checksum
+            self.save()  # or after an interruption the mask might pass for an edit
 
-    def keep_only(self, name: str, frames: list[int], work: set[Path]) -> None:
-        for frame in self.clips[name].written.keys() - set(frames):
-            self.mask_file(name, frame).unlink(missing_ok=True)
-            self.frame_file(name, frame).unlink(missing_ok=True)
-            del self.clips[name].written[frame]
-        for file in set(self.work(name).iterdir()) - work:
+    def keep_only(self, clip: Survey, name: str, frames: list[int], work: set[Path]) -> None:
+        """And the frames whose masks the user has edited."""
+        written = self.clips[name].written
+        for frame in written.keys() - set(frames):
+            if not _differs(file := self.mask_file(name, frame), written[frame]):
+                file.unlink(missing_ok=True)
+                self.frame_file(name, frame).unlink(missing_ok=True)
+                del written[frame]
+        for file in set(self.work(clip).iterdir()) - work:
             file.unlink()
+
+
+def _checksum(parts: Parts) -> int:
+    return zlib.crc32(parts.tobytes())
+
+
+def _differs(mask: Path, *checksums: int | None) -> bool:
+    if not mask.exists():
+        return False
+    parts, void = read_parts(mask)
+    return bool(void.any()) or _checksum(parts) not in checksums
 
 
 def _is_ours(entry: Path) -> bool:

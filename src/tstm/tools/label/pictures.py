@@ -33,7 +33,8 @@ def with_grid(frame: Frames) -> Frames:
 
 def panel(frame: Frames, parts: Parts, caption: str) -> Frames:
     """A small copy of the frame, with each object tinted, and its number in that colour."""
-    height, width = (max(1, round(side * _PANEL / max(parts.shape))) for side in parts.shape)
+    sides = frame.shape[:2]
+    height, width = (max(1, round(side * _PANEL / max(sides))) for side in sides)
     small, parts = resize(frame, height, width), resize_parts(parts, height, width)
     tinted = np.where(parts[..., None] > 0, small // 2 + PALETTE[parts] // 2, small * 0.7)
     picture = Image.fromarray(tinted.astype(np.uint8))
