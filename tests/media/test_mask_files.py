@@ -6,7 +6,7 @@ from PIL import Image
 
 from tstm.core.errors import UserError
 from tstm.core.types import mask_iou
-from tstm.media.masks import read_mask
+from tstm.media.masks import read_mask, read_parts, write_parts
 
 FIRST, SECOND = disc(0), disc(12)
 BOTH = FIRST | SECOND
@@ -114,3 +114,11 @@ def test_object_numbers_in_lossless_webp_are_read(tmp_path):
 def test_nan_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"a\.tif holds NaN"):
         read_mask(save_image(tmp_path / "a.tif", SOFT * np.nan))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA"])
+def test_parts_outlast_an_editor_that_drops_the_palette(tmp_path, mode):
+    parts = np.arange(17, dtype=np.uint8).repeat(4)[None].repeat(8, 0)
+    write_parts(path := tmp_path / "mask.png", parts)
+    Image.open(path).convert(mode).save(path)
+    assert np.array_equal(read_parts(path)[0], parts)

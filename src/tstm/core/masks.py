@@ -48,10 +48,10 @@ def part_numbers(values: ArrayLike) -> Parts:
         return marked.astype(np.uint8)
     if values.min() >= 0 and (values[~marked] > 0).any() and values.max() not in _WRAPPED_MINUS_ONE:
         return marked.astype(np.uint8)  # the shades of a soft edge
-    numbers = np.where(marked, values, 0).astype(np.int64)
+    numbers, parts = values[marked].astype(np.int64), np.zeros(values.shape, np.uint8)
     # PyBullet puts a link's number in the top byte. A prime folds that in, and 0 becomes 251.
-    folded = np.where(numbers == 255, 255, (numbers - 1) % 251 + 1)
-    return (folded * marked).astype(np.uint8)
+    parts[marked] = np.where(numbers == 255, 255, (numbers - 1) % 251 + 1)
+    return parts
 
 
 def is_shaded(levels: NDArray[Any]) -> bool:

@@ -16,6 +16,7 @@ from tstm.core.types import Masks, Parts
 from tstm.media.images import opened_image
 
 _VOID = 255
+_MOST_EDITED = 17  # the background, and as many objects as `tstm label` takes
 _Levels = NDArray[Any]
 _HUES = [colorsys.hsv_to_rgb(0.618 * number % 1, 1, 255) for number in range(255)]
 PALETTE = np.array([(0, 0, 0), *_HUES]).round().astype(np.uint8)
@@ -49,6 +50,8 @@ def read_parts(path: Path) -> tuple[Parts, Masks]:
         levels, is_alpha = _levels(image)
         if image.mode == "P" and not _is_drawn(image, levels):
             return _numbered(np.array(image))
+        if not (lossy or is_alpha) and (numbers := _from_our_colours(image)) is not None:
+            return _numbered(numbers)
     if lossy and 0 < levels.max() < DARKEST_WHITE:
         raise UserError(
             f"{path} holds object numbers up to {levels.max()} in a lossy format, whose "
@@ -61,6 +64,19 @@ def read_parts(path: Path) -> tuple[Parts, Masks]:
     else:
         found = levels > 0
     return found.astype(np.uint8), np.zeros_like(found)
+
+
+def _from_our_colours(image: Image.Image) -> Parts | None:
+    """The numbers of a mask from `write_parts` that an editor saved without its palette."""
+    colours = image.convert("RGB")
+    ours = [tuple(colour) for colour in PALETTE[:_MOST_EDITED].tolist()]
+    used = colours.getcolors(len(ours))
+    if used is None or any(colour not in ours for _, colour in used):
+        return None
+    pixels, numbers = np.array(colours), np.zeros(colours.size[::-1], np.uint8)
+    for _, colour in used:
+        numbers[(pixels == colour).all(-1)] = ours.index(colour)  # type: ignore[arg-type]
+    return numbers
 
 
 def _is_lossy(image: Image.Image, path: Path) -> bool:
