@@ -21,7 +21,10 @@ from tstm.tensors.randomness import CPU
 class Filled:
     def __init__(self, name, settings, task, episodes=1, at_once=100, knows_toy=False):
         recipe = resolve_recipe(toy.TASK, name, settings)
-        student = build_segmenter(recipe.segmenter.student, recipe.window, recipe.env.size)
+        parts = (1, 2) if recipe.segmenter.parts and not knows_toy else ()
+        student = build_segmenter(
+            recipe.segmenter.student, recipe.window, recipe.env.size, 0, parts
+        )
         student.eval().requires_grad_(False)
         if knows_toy:
             student.features = lambda windows: [windows.transpose(0, 1).flatten(0, 1)]

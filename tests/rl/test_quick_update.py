@@ -14,6 +14,8 @@ from torch import nn
 from tstm.tensors.randomness import Randomness
 
 NOISE = torch.tensor([0.7, -1.1])
+PLACES = 2 * 6 + 2
+"""Two poses, and the centre."""
 NARROW = {"env.size": 32, "networks.hidden": 32, "sac.batch": 16, "view.glimpse.side": 6}
 
 
@@ -32,11 +34,24 @@ def plain(layers, inputs):
     return inputs
 
 
-def encode(critic, glimpses):
-    """Each glimpse's code and centre: their changes times 4, then the newest."""
-    steps = [torch.cat([plain(critic.trunk.code, g[:, :-2]), g[:, -2:]], 1) for g in glimpses]
-    changes = [4 * (steps[1] - steps[0]), 4 * (steps[2] - steps[1])]
-    return plain(critic.projection, torch.cat([*changes, steps[2]], 1))
+def encode(critic, glimpses, learns):
+    """Each glimpse's code and places: their changes times 1.5, then the newest.
+
+    The first batch that a critic `learns` from sets its means and variances. Before, they are 0 and 1.
+    """
+
+    def scaled(values, seen, floor):
+        mean, variance = (seen.mean(0), seen.var(0, correction=0)) if learns else (0, 1)
+        return (values - mean) / (variance + floor**2) ** 0.5
+
+    def moves(a, b, c):
+        return 1.5 * (b - a), 1.5 * (c - b), c
+
+    samples = [g[:, :-PLACES] for g in glimpses]
+    codes = moves(*(plain(critic.trunk.code, scaled(s, torch.cat(samples), 0.25)) for s in samples))
+    places = [scaled(p, p, 0.1) for p in moves(*(g[:, -PLACES:] for g in glimpses))]
+    steps = [part for pair in zip(codes, places, strict=True) for part in pair]
+    return plain(critic.projection, torch.cat(steps, 1))
 
 
 def values(critic, features, action):
@@ -65,13 +80,14 @@ def assert_gradients(found, loss, module):
         assert (got - wanted).norm() <= 2e-3 * wanted.norm() + 1e-5
 
 
-@pytest.mark.parametrize("n_step", [1, 3])
-def test_losses_and_gradients_of_one_update(monkeypatch, n_step):
+@pytest.mark.parametrize(("n_step", "terminates"), [(1, False), (3, True)])
+def test_losses_and_gradients_of_one_update(monkeypatch, n_step, terminates):
     filled = Filled("quick", NARROW | {"sac.n_step": n_step}, toy.SIGNED_TASK)
     monkeypatch.setattr(Randomness, "normal", lambda _, *shape: NOISE.expand(shape))
     sac, stored, seen = filled.learner.sac, filled.replay.fields, {}
     stored["reward"][1:11] = np.linspace(-0.2, 0.4, 10)
-    filled.replay.largest_reward = 0.4
+    filled.replay.largest_reward, filled.replay.terminates = 0.4, terminates
+    pooled = torch.minimum if terminates else lambda first, second: (first + second) / 2
     with torch.no_grad():  # so that the target differs from the critic
         for weight in sac.target_critic.parameters():
             weight *= 0.9
@@ -93,21 +109,25 @@ def test_losses_and_gradients_of_one_update(monkeypatch, n_step):
 
     lengths = np.minimum(n_step, 10 - rows)
     sums = [
-        sum(0.97**i * stored["reward"][r + 1 + i] for i in range(n))
+        sum(0.95**i * stored["reward"][r + 1 + i] for i in range(n))
         for r, n in zip(rows, lengths, strict=True)
     ]
-    reward, discount = torch.tensor(sums).float() / 0.4, torch.tensor(0.97**lengths).float()
+    reward, discount = torch.tensor(sums).float() / 0.4, torch.tensor(0.95**lengths).float()
     twice = [*range(16), *range(4)]  # a quarter of the batch also has its second view
     views = [torch.cat(p) for p in zip(glimpses(rows), glimpses(rows[:4], "second"), strict=True)]
 
     gradients, (critic, extras, actor, target) = seen["critic"]
     with torch.no_grad():
-        later = encode(target, glimpses(rows + lengths))
+        later = encode(target, glimpses(rows + lengths), learns=False)
         action, log_prob, *_ = act(actor, later)
-        y = reward + discount * (sum(values(target, later, action)) / 2 - 0.03 * log_prob)
-    features = encode(critic, views)
+        y = reward + discount * (pooled(*values(target, later, action)) - 0.03 * log_prob)
+    features = encode(critic, views, learns=True)
     taken = torch.tensor(stored["action"][rows + 1])[twice]
     q_loss = sum((q - y[twice]).square().mean() for q in values(critic, features, taken))
+    ahead = [stored["action"][rows + 1 + i] * (i < lengths[:, None]) for i in range(n_step)]
+    guess = plain(extras[1], torch.cat([features, torch.tensor(np.hstack(ahead))[twice]], 1))
+    q_loss = q_loss + 10 * (guess[:, :-1] - later[twice]).square().mean()
+    q_loss = q_loss + 10 * (guess[:, -1] - reward[twice] / n_step).square().mean()
     inv_loss = invariance(*plain(extras[0], torch.cat([features[:4], features[16:]])).chunk(2))
     assert metrics["q_loss"] == pytest.approx(q_loss.item(), rel=1e-3)
     assert metrics["inv_loss"] == pytest.approx(inv_loss.item(), rel=1e-3)
@@ -115,7 +135,7 @@ def test_losses_and_gradients_of_one_update(monkeypatch, n_step):
 
     gradients, (critic, _, actor, _) = seen["actor"]  # the new heads, on the old features
     action, log_prob, mean, std = act(actor, features.detach())
-    actor_loss = (0.03 * log_prob - sum(values(critic, features.detach(), action)) / 2).mean()
+    actor_loss = (0.03 * log_prob - pooled(*values(critic, features.detach(), action))).mean()
     clean_std, gap = std[:4].detach(), mean[:4].tanh() - mean[16:].tanh()
     terms = (std[16:] / clean_std).log() + (clean_std + gap**2) / std[16:] - 1
     consistency = terms.sum(1).mean() / 2
@@ -123,7 +143,7 @@ def test_losses_and_gradients_of_one_update(monkeypatch, n_step):
     assert metrics["consistency_loss"] == pytest.approx(consistency.item(), rel=1e-2, abs=1e-6)
     assert_gradients(gradients, actor_loss + 0.05 * consistency, actor.mlp)
     (found,), _ = seen["alpha"]
-    assert found.item() == pytest.approx(0.03 * (2 - log_prob[:16].mean().item()), rel=1e-3)
+    assert found.item() == pytest.approx(0.03 * (1 - log_prob[:16].mean().item()), rel=1e-3)
 
 
 @pytest.mark.parametrize("at_once", [3, 7, 100])
