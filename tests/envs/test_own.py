@@ -96,7 +96,10 @@ class BadMask(Square):
         (lambda: adapt(actions=Discrete(2)), "Discrete.*continuous"),
         (lambda: adapt(actions=Box(-np.inf, np.inf, (1,))), "unbounded actions"),
         (lambda: make_env(Square), "no time limit. Set episode_steps"),
-        (lambda: adapt(Dict(left=RGB, right=RGB)), "'left' uint8.*'right'.*Set image_key"),
+        (
+            lambda: adapt(Dict(left=RGB, right=RGB)),
+            "'left' uint8.*'right'.*--env.cameras left,right",
+        ),
         (lambda: adapt(Dict(eye=RGB), settings={"image_key": "eyes"}), "Did you mean 'eye'"),
         (lambda: adapt(Box(0, 255, (9, 32, 64), np.uint8)), r"uint8 of shape \(9, 32, 64\)"),
         (lambda: adapt(Box(0, 255, (4, 32, 64), np.uint8)), "stacked grey frames, or RGBA"),

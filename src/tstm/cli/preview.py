@@ -35,6 +35,10 @@ def run(args: argparse.Namespace) -> None:
     bounds = zip(found["action_low"], found["action_high"], strict=True)
     ranges = [f"{low:g} to {high:g}" for low, high in bounds]
     tell(f"{found['task']}: frames of {found['size']}x{found['size']}")
+    if found["cameras"]:
+        tell(f"Cameras: {', '.join(found['cameras'])}")
+    if found["state_size"]:
+        tell(f"State: {found['state_size']} numbers")
     tell(f"Actions: {len(ranges)}, from {', '.join(ranges if len({*ranges}) > 1 else ranges[:1])}")
     tell("Episode: {episode_steps} agent steps of {action_repeat} control step(s)".format(**found))
     if found["coverage"] is not None:

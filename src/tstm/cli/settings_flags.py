@@ -18,6 +18,8 @@ FIRST = {
     "labels": ("SOURCE", "simulator, motion, flow, or a folder in DAVIS layout"),
     "env.size": ("N", "side of a frame in pixels"),
     "env.action_repeat": ("N", "control steps for which an action is held"),
+    "env.cameras": ("A,B", "images in your Dict observation, or cameras of your MuJoCo model"),
+    "env.state": ("A,B", "entries of your observation that the policy reads as numbers"),
     "backgrounds": ("DIR", "images or videos to train against; default: generated"),
     "sac.discount": ("X", "for one agent step; nearer to 1 looks further ahead"),
     "evaluation.episodes": ("N", "in each scene"),
@@ -149,8 +151,8 @@ def print_settings(args: argparse.Namespace) -> None:
         if not applies_to(recipe.method, name):
             continue
         shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
-        if value is None or isinstance(value, bool):
-            shown = shown.lower()
+        if value in (None, []) or isinstance(value, bool):
+            shown = shown.lower() or "none"
         tell(f"{flag(name)} {shown}")
         if name in known and (about := known[name].description):
             tell(textwrap.fill(about, 100, initial_indent=" " * 6, subsequent_indent=" " * 6))

@@ -15,6 +15,9 @@ Masks = NDArray[np.bool_]
 Parts = NDArray[np.uint8]
 """A mask that tells things apart: 0 on the background, and else the number of a part."""
 Actions = NDArray[np.float32]
+States = NDArray[np.float32]
+"""What a robot knows without looking, such as its joints' angles, [..., S]."""
+_Array = TypeVar("_Array", bound=Any)
 _Pixels = TypeVar("_Pixels", Frames, Masks)
 NEARLY_EMPTY, NEARLY_FULL = 0.002, 0.9
 """Shares of a frame beyond which a mask has failed. The smallest benchmark agent covers 0.01."""
@@ -62,8 +65,11 @@ class Policy(Protocol):
     def window(self) -> int:
         """Frames in a window, k."""
 
-    def act(self, windows: Frames) -> Actions:
-        """Windows [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1]."""
+    def act(self, windows: Frames, state: States | None = None) -> Actions:
+        """Windows [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1].
+
+        With several cameras they are [B, k, cameras, H, W, 3]. `state` is the newest, [B, S].
+        """
 
 
 class Images(Protocol):
@@ -76,19 +82,50 @@ class Images(Protocol):
         """What a run records about the source."""
 
 
-def check_windows(windows: object, window: int, size: int, taker: str) -> None:
+def camera_axis(cameras: int) -> tuple[int, ...]:
+    """What stands before [H, W] in the shape of one moment's frames or masks."""
+    return (cameras,) if cameras > 1 else ()
+
+
+def cameras_apart(windows: _Array, cameras: int) -> _Array:
+    """An array or tensor [B, k, *camera_axis, ...] as [B * cameras, k, ...]: a window a camera."""
+    if cameras == 1:
+        return windows
+    return windows.swapaxes(1, 2).reshape(-1, windows.shape[1], *windows.shape[3:])
+
+
+def check_windows(windows: object, window: int, size: int, taker: str, cameras: int = 1) -> None:
     """Refuse what `act` and `segment` would misread, such as floats in 0..1 or a lone window."""
+    shape = (window, *camera_axis(cameras), size, size, 3)
     if isinstance(windows, np.ndarray):
-        fits = windows.dtype == np.uint8 and windows.shape[1:] == (window, size, size, 3)
+        fits = windows.dtype == np.uint8 and windows.shape[1:] == shape
         if fits and len(windows):
             return
         found = f"{windows.dtype} {list(windows.shape)}"
     else:
         found = f"a {type(windows).__name__}"
     raise UserError(
-        f"{taker} takes uint8 [batch, {window}, {size}, {size}, 3], not {found}. Give a numpy "
+        f"{taker} takes uint8 [batch, {str(shape)[1:-1]}], not {found}. Give a numpy "
         "array of windows of RGB frames in 0..255; one window is window[None]."
     )
+
+
+def checked_state(state: Any, rows: int, width: int, taker: str) -> tuple[States, ...]:
+    """The arguments that follow the windows: the state as float32, or none if `width` is 0."""
+    if not width:
+        if state is not None:
+            raise UserError(f"{taker} was trained without a state. Give it the windows alone.")
+        return ()
+    given = np.asarray(state)
+    if given.shape != (rows, width) or given.dtype.kind not in "buif":
+        found = "none" if state is None else f"{given.dtype} {list(given.shape)}"
+        raise UserError(
+            f"{taker} takes a state of numbers [{rows}, {width}] after its windows, and got "
+            f"{found}. One state is state[None]."
+        )
+    if not np.isfinite(given).all():
+        raise UserError(f"{taker} got a state with NaN or infinity. Check its sensors.")
+    return (given.astype(np.float32),)
 
 
 def start_window(frame: _Pixels, window: int) -> _Pixels:

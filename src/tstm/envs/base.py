@@ -3,19 +3,21 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
 from tstm.core.settings import Settings
-from tstm.core.types import Frames, Masks, Parts
+from tstm.core.types import Frames, Masks, Parts, States, camera_axis
 
 MAX_SIZE = 512
+WHOLE = (0.0, 0.0, 1.0, 1.0)
+"""The crop that keeps everything."""
 NO_MASKS = (
     'This environment has no true masks. Have its reset and step return info["mask"], '
     "or learn masks from motion with --labels motion."
@@ -47,10 +49,54 @@ class EnvSettings(Settings):
     """Your own environment: its frames and masks are upside down."""
     channel_order: Literal["rgb", "bgr"] = "rgb"
     """Your own environment: the order of the colours in its frames."""
+    cameras: tuple[str, ...] = ()
+    """Your own environment: images in its Dict observation or, if it observes none, cameras of
+    its MuJoCo model. Default: its one image or view."""
+    state: tuple[str, ...] = ()
+    """Your own environment: entries of its observation that the policy reads as numbers. NAME.0:3
+    is the first three of an entry, and 0:3 those of a plain vector."""
+    crop: tuple[float, ...] = ()
+    """Your own environment: the left, top, right and bottom of what is kept, as shares of the
+    upright picture. Four numbers for all cameras, or four for each."""
+    bodies: tuple[str, ...] = ()
+    """Your own environment: the bodies, geoms and sites of its MuJoCo model that masks keep, each
+    body with all that hangs on it. Default: what moves, and goals."""
+
+    @field_validator("cameras", "state", "crop", "bodies", mode="before")
+    @classmethod
+    def _listed(cls, value: Any) -> Any:
+        words = value.replace(",", " ").split() if isinstance(value, str) else value
+        return () if words is None or (isinstance(words, list) and words == ["none"]) else words
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.cameras and self.image_key:
+            raise ValueError("env.cameras takes the place of env.image_key, so drop that")
+        if len(set(self.cameras)) < len(self.cameras):
+            raise ValueError("env.cameras names a camera twice")
+        if len(self.crop) not in (0, 4, 4 * self.camera_count) or not all(
+            0 <= left < right <= 1 and 0 <= top < bottom <= 1
+            for left, top, right, bottom in map(self.crop_of, range(self.camera_count))
+        ):
+            raise ValueError(
+                "env.crop is left, top, right and bottom as shares from 0 to 1, such as "
+                "0.25,0,0.75,1, once or for each camera"
+            )
+        return self
+
+    @property
+    def camera_count(self) -> int:
+        return len(self.cameras) or 1
+
+    def crop_of(self, camera: int) -> tuple[float, ...]:
+        return self.crop[4 * camera : 4 * camera + 4] or self.crop or WHOLE
 
 
 class PixelEnv(gym.Env):
     """Observes one new uint8 [size, size, 3] frame a step and takes actions in [-1, 1].
+
+    With several cameras, a frame is [cameras, size, size, 3], and masks gain that axis too. With
+    a `state_size`, `info["state"]` holds what `state` gives.
 
     `reset(seed=S, options={"episode": e})` starts the same episode whatever came before.
     `reset(seed=S)` is episode 1, and `reset()` the next one. A time limit only truncates.
@@ -60,6 +106,7 @@ class PixelEnv(gym.Env):
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
     render_mode = "rgb_array"
     has_masks = False
+    state_size = 0
     blind = False
     """For play that looks at nothing: every step shows the episode's first frame."""
 
@@ -73,7 +120,7 @@ class PixelEnv(gym.Env):
         control_steps: int | None,
     ) -> None:
         """The last two are the task's own repeat and time limit, which settings override."""
-        self.size = settings.size
+        self.size, self.cameras = settings.size, settings.camera_count
         self.action_low = np.array(low, np.float32).ravel()
         self.action_high = np.array(high, np.float32).ravel()
         self.action_repeat = settings.action_repeat or action_repeat
@@ -82,7 +129,8 @@ class PixelEnv(gym.Env):
         self.episode_steps = math.ceil(self._control_steps / self.action_repeat)
         self.notes: list[str] = []
         """What must be said beside any result from this environment."""
-        self.observation_space = gym.spaces.Box(0, 255, (self.size, self.size, 3), np.uint8)
+        shape = (*camera_axis(self.cameras), self.size, self.size, 3)
+        self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.action_space = gym.spaces.Box(-1, 1, self.action_low.shape, np.float32)
         self._seed: int | None = None
         self._episode = 0
@@ -105,7 +153,7 @@ class PixelEnv(gym.Env):
             raise UserError(f"Episodes count from 1, so there is no episode {episode}.")
         self._episode, self._steps_left, self._played = episode, self._control_steps, 0
         self._begin(self._seed, episode)
-        return self._observe(), self._info()
+        return self._observe(), self._report()
 
     def step(self, action: ArrayLike) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
         if not self._steps_left:
@@ -121,11 +169,19 @@ class PixelEnv(gym.Env):
             if terminated or truncated:
                 self._steps_left = 0
                 break
-        return self._observe(), total, terminated, truncated, self._info()
+        return self._observe(), total, terminated, truncated, self._report()
 
     def render(self) -> Any:
-        """The frame that was last observed."""
-        return None if self._frame is None else self._frame.copy()
+        """The frame that was last observed, its cameras side by side."""
+        return None if self._frame is None else np.hstack(list(self.by_camera(self._frame)))
+
+    def by_camera(self, picture: NDArray[Any]) -> NDArray[Any]:
+        """A frame or a mask, with an axis for the cameras even if there is only one."""
+        return picture if self.cameras > 1 else picture[None]
+
+    def state(self) -> States:
+        """What the policy is told beside the frame, [state_size]."""
+        raise NotImplementedError
 
     def mask(self) -> Masks:
         """The true mask [size, size] of the current state."""
@@ -144,6 +200,9 @@ class PixelEnv(gym.Env):
         low, high = self.action_low.astype(np.float64), self.action_high.astype(np.float64)
         scaled = (high + low) / 2 + unit * (high - low) / 2
         return np.minimum(np.maximum(scaled, low), high)
+
+    def _report(self) -> dict[str, Any]:
+        return self._info() | ({"state": self.state()} if self.state_size else {})
 
     def _observe(self) -> Frames:
         if self._frame is None or not (self.blind and self._played):

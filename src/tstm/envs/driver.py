@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tstm.core.types import Frames, slide_window, start_window
+from tstm.core.types import Frames, States, slide_window, start_window
 from tstm.envs.base import PixelEnv, success_so_far
 
 
@@ -17,6 +17,7 @@ class Stream:
     env: PixelEnv
     window: Frames
     """The last frames, oldest first."""
+    state: States | None = None
     age: int = 0
     """Agent steps since the reset. The next two belong to the last of them."""
     reward: float = 0.0
@@ -29,6 +30,12 @@ class Stream:
     @property
     def frame(self) -> Frames:
         return self.window[-1]
+
+
+def observed(streams: Sequence[Stream]) -> list[np.ndarray]:
+    """The arguments of a policy's `act`: the windows, then the states if the task has any."""
+    states = [stream.state for stream in streams if stream.state is not None]
+    return [np.stack(each) for each in ([stream.window for stream in streams], states) if each]
 
 
 def success_share(successes: Sequence[bool | None]) -> float | None:
@@ -52,8 +59,8 @@ class Driver:
         self._envs += [self.make_env() for _ in range(len(episodes) - len(self._envs))]
         self.streams = []
         for env, number in zip(self._envs, episodes, strict=False):
-            frame, _ = env.reset(seed=self.seed, options={"episode": number})
-            self.streams.append(Stream(env, start_window(frame, self.window)))
+            frame, info = env.reset(seed=self.seed, options={"episode": number})
+            self.streams.append(Stream(env, start_window(frame, self.window), info.get("state")))
         return self.streams
 
     @property
@@ -65,24 +72,24 @@ class Driver:
         for stream, action in zip(self.running, actions, strict=True):
             frame, stream.reward, stream.terminated, truncated, info = stream.env.step(action)
             stream.success = success_so_far(stream.success, info)
-            stream.window = slide_window(stream.window, frame)
+            stream.window, stream.state = slide_window(stream.window, frame), info.get("state")
             stream.age, stream.total = stream.age + 1, stream.total + stream.reward
             stream.ended = stream.terminated or truncated
 
     def play(
         self,
         episodes: Sequence[int],
-        act: Callable[[Frames], Iterable[ArrayLike]],
+        act: Callable[..., Iterable[ArrayLike]],
         steps: int | None = None,
     ) -> Iterator[list[Stream]]:
         """Give the running streams before each step, to their ends or for at most `steps` steps.
 
-        `act` maps their windows [B, k, H, W, 3] to their actions.
+        `act` maps what they have `observed` to their actions.
         """
         self.begin(episodes)
         while (running := self.running) and running[0].age != steps:
             yield running
-            self.step(act(np.stack([stream.window for stream in running])))
+            self.step(act(*observed(running)))
 
     def close(self) -> None:
         self.streams = []

@@ -12,7 +12,7 @@ import cloudpickle
 import gymnasium as gym
 
 from tstm.core.errors import UserError
-from tstm.core.types import Frames, Parts
+from tstm.core.types import Frames, Parts, States
 from tstm.core.workers import Worker
 from tstm.envs.base import PixelEnv
 from tstm.envs.render.gl import lost_in_fork
@@ -74,7 +74,7 @@ class _Elsewhere(PixelEnv):
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self._closed = worker, False
-        for name in ("observation_space", "action_space", "metadata", "has_masks"):
+        for name in ("observation_space", "action_space", "metadata", "has_masks", "state_size"):
             setattr(self, name, self.__getattr__(name))
 
     def __getattr__(self, name: str) -> Any:
@@ -96,6 +96,9 @@ class _Elsewhere(PixelEnv):
 
     def parts(self) -> Parts:
         return self._call("parts")
+
+    def state(self) -> States:
+        return self._call("state")
 
     def close(self) -> None:
         if not self._closed:

@@ -25,7 +25,8 @@ from tstm.envs.videos import missing_videos
 from tstm.envs.wrappers import TrueMaskInfo
 
 _DEFAULTS = EnvSettings()
-_OWN_ONLY = ("image_key", "frames_from", "layout", "flip", "channel_order")
+_OWN_ONLY: tuple[str, ...] = ("image_key", "frames_from", "layout", "flip", "channel_order")
+_OWN_ONLY += ("cameras", "state", "crop", "bodies")
 
 
 @dataclass(frozen=True)
@@ -146,6 +147,7 @@ def make_env(
     """A task as a plain Gymnasium environment: single RGB frames in, actions in [-1, 1] out.
 
     With `masks`, `info["mask"]` is each frame's true mask. `settings` are those of `EnvSettings`.
+    Several `cameras` give frames and masks a first axis, and a `state` comes as `info["state"]`.
     """
     try:
         chosen = EnvSettings(
@@ -153,6 +155,8 @@ def make_env(
         )
     except ValidationError as error:
         first = error.errors()[0]
+        if not first["loc"]:
+            raise UserError(f"{first['msg'].removeprefix('Value error, ')}.") from error
         raise UserError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from error
     folder = None if data is None else Path(data)
     found = find_task(task)

@@ -10,7 +10,7 @@ import numpy as np
 from tstm.core import settings as base
 from tstm.core.console import progress
 from tstm.core.seeds import derive_seed
-from tstm.core.types import Actions, Clip, Frames
+from tstm.core.types import Actions, Clip, Frames, Parts
 from tstm.envs.base import PixelEnv
 from tstm.envs.driver import Driver
 
@@ -26,6 +26,7 @@ class Recorder:
     window: int
     hold: int
     """Agent steps for which each random action is held."""
+    cameras: int = 1
 
     def record(
         self,
@@ -34,12 +35,13 @@ class Recorder:
         steps: int | None,
         *,
         true_masks: bool,
-        act: Callable[[Frames], Actions] | None = None,
+        act: Callable[..., Actions] | None = None,
     ) -> list[Clip]:
         """The frames before each action, for `episodes` episodes of at most `steps` steps.
 
         Episodes that end early are made up for with more of them. Without `act`, actions are
-        random. With `true_masks`, clips have the environment's masks, if it has any.
+        random. With `true_masks`, clips have the environment's masks, if it has any. Each episode
+        gives one clip for each camera, in turn.
         """
         env, clips = self.make_env(), list[Clip]()
         steps = min(steps or env.episode_steps, env.episode_steps)
@@ -48,26 +50,36 @@ class Recorder:
         with closing(driver), progress("frames", missing := episodes * steps, "frames") as bar:
             while missing > 0:
                 frames, parts = [], []
-                for (stream,) in driver.play([len(clips) + 1], act, min(steps, missing)):
+                for (stream,) in driver.play(
+                    [len(clips) // env.cameras + 1], act, min(steps, missing)
+                ):
                     frames.append(stream.frame.copy())
                     parts += [env.parts()] if true_masks and env.has_masks else []
                     bar.update()
                 missing -= len(frames)
-                numbers = np.stack(parts) if parts else None
-                masks = None if numbers is None else numbers > 0
-                clips.append(Clip(np.stack(frames), masks, parts=numbers))
+                clips += clips_by_camera(np.stack(frames), np.stack(parts) if parts else None)
         return clips
 
-    def _at_random(self, actions: int, purpose: str) -> Callable[[Frames], Actions]:
+    def _at_random(self, actions: int, purpose: str) -> Callable[..., Actions]:
         rng = np.random.default_rng(derive_seed(self.seed, purpose, "actions"))
         waiting: list[Actions] = []
 
-        def act(_: Frames) -> Actions:
+        def act(*_: object) -> Actions:
             if not waiting:
                 waiting.extend(self.hold * [rng.uniform(-1, 1, (1, actions)).astype(np.float32)])
             return waiting.pop()
 
         return act
+
+
+def clips_by_camera(frames: Frames, parts: Parts | None) -> list[Clip]:
+    """One episode's frames [T, *camera_axis, H, W, 3] and part numbers."""
+    if frames.ndim == 4:
+        return [Clip(frames, None if parts is None else parts > 0, parts=parts)]
+    return [
+        clips_by_camera(frames[:, i], None if parts is None else parts[:, i])[0]
+        for i in range(frames.shape[1])
+    ]
 
 
 class LabelSource:
@@ -91,7 +103,15 @@ class LabelSource:
         """The first labelled clips, with frames `size` pixels wide."""
         assert recorder is not None
         lengths = self.labels.episodes, self.labels.episode_steps
-        return self.label(recorder.record("labels", *lengths, true_masks=self.true_masks))
+        clips = recorder.record("labels", *lengths, true_masks=self.true_masks)
+        return self.label_cameras(clips, recorder.cameras)
+
+    def label_cameras(self, clips: list[Clip], cameras: int) -> list[Clip]:
+        """`label` for a recorder's clips. It sees one camera's at a time, and so one scene."""
+        labelled = list(clips)
+        for camera in range(cameras):
+            labelled[camera::cameras] = self.label(clips[camera::cameras])
+        return labelled
 
     def label(self, clips: list[Clip]) -> list[Clip]:
         """The clips with their masks. At refinement it gets the old clips with the new ones."""

@@ -5,7 +5,7 @@ import inspect
 from tstm.core.errors import UserError
 from tstm.core.settings import Settings
 from tstm.core.user_code import import_own
-from tstm.policy.acting import PixelPolicy
+from tstm.policy.acting import Actor, PixelPolicy
 from tstm.rl.learner import Learner
 
 
@@ -40,6 +40,16 @@ def check_learner(name: str, learner: Learner) -> None:
         hasattr(part, "state_dict") for part in learner.parts.values()
     ):
         raise UserError(f"The parts of '{name}' must be a dict of objects with a state_dict.")
+    actors = [part for part in learner.policy.modules() if isinstance(part, Actor)]
+    for actor in actors if learner.policy.perception.state_size else ():
+        try:
+            inspect.signature(actor.forward).bind("views", "state")
+            inspect.signature(actor.explore).bind("views", "random", "state")
+        except TypeError:
+            raise UserError(
+                f"This task has a state, so {type(actor).__name__} in '{name}' must have "
+                "forward(self, views, state) and explore(self, views, random, state)."
+            ) from None
 
 
 def _require(name: str, owner: object, members: tuple[str, ...]) -> None:

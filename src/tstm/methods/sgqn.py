@@ -86,9 +86,8 @@ class Sgqn:
     def attribution(self, views: Tensor, action: Tensor) -> Tensor:
         critic, views = self.sac.critic, views.detach().requires_grad_()
         with unfused():  # and the class's own forward: a compiled one would hide its ReLUs too
-            values = critic(
-                critic.projection(type(critic.trunk).forward(critic.trunk, views)), action
-            )
+            features = critic.projection(type(critic.trunk).forward(critic.trunk, views))
+            values = critic(self.sac.with_state(features), action)
         return guided_gradient(values[:, 0].sum(), views)
 
     def update(self, replay: Replay) -> Metrics:
@@ -103,7 +102,8 @@ class Sgqn:
         mask = salient(self.attribution(paired, action), settings.quantile)
         filler = torch.lerp(*views.aminmax(), setup.random.uniform())
         features = sac.critic.encode(torch.cat([views, paired.where(mask, filler)]))
-        values = sac.critic(torch.cat([features[:pairs], features[size:]]), action.repeat(2, 1))
+        both = torch.cat([sac.with_state(features[:pairs]), sac.with_state(features[size:])])
+        values = sac.critic(both, action.repeat(2, 1))
         consistency = 2 * F.mse_loss(values[:pairs], values[pairs:])  # summed over both heads
         loss = sac.critic_loss(features[:size], target)
         metrics = {"q_loss": loss.detach(), "consistency_loss": consistency.detach()}

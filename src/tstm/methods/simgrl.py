@@ -72,7 +72,8 @@ class Simgrl(Svea):
     Settings = SimgrlSettings
 
     def __init__(self, settings: SimgrlSettings, setup: Setup) -> None:
-        super().__init__(settings, setup, FramewiseTrunk(setup.perception.shape, setup.networks))
+        trunk = setup.trunk(lambda shape: FramewiseTrunk(shape, setup.networks))
+        super().__init__(settings, setup, trunk)
         self.speed = settings.speed
 
     def augment(self, views: Tensor) -> Tensor:

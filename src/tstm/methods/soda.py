@@ -40,9 +40,8 @@ class Soda:
 
     def __init__(self, settings: SodaSettings, setup: Setup) -> None:
         self.settings, self.setup, sizes = settings, setup, setup.networks
-        frames, channels, side, _ = setup.perception.shape
-        self.side = side = side - 2 * settings.margin
-        trunk = build_trunk(sizes, (frames, channels, side, side), masked=False)
+        self.side = side = setup.perception.shape[-1] - 2 * settings.margin
+        trunk = setup.trunk(lambda shape: build_trunk(sizes, (*shape[:2], side, side), False))
         self.sac = SacCore(setup, trunk)
         projector = _mlp(trunk.width, sizes.features)
         self.predictor = _mlp(sizes.features, sizes.features)

@@ -1,13 +1,13 @@
 """A policy: window of raw frames -> segmenter -> view -> actor. Nothing else acts at test time."""
 
 import copy
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from tstm.augment.basic import to_channels_first
-from tstm.core.types import Actions, Frames, check_windows
+from tstm.core.types import Actions, Frames, States, cameras_apart, check_windows, checked_state
 from tstm.policy.settings import ViewSettings
 from tstm.policy.views import Glimpse, Picture
 from tstm.segment.network import Seen, SegmenterNetwork
@@ -20,14 +20,24 @@ CPU_WINDOWS = 4
 
 
 class Perception(nn.Module):
-    """The fixed part of a policy, M in the paper: raw windows to the encoder's input."""
+    """The fixed part of a policy, M in the paper: raw windows to the encoder's input.
+
+    It reads one camera's window at a time: take them `apart` first, and put the views `together`.
+    """
 
     def __init__(
-        self, settings: ViewSettings, window: int, size: int, segmenter: SegmenterNetwork | None
+        self,
+        settings: ViewSettings,
+        window: int,
+        size: int,
+        segmenter: SegmenterNetwork | None,
+        cameras: int = 1,
+        state_size: int = 0,
     ) -> None:
         super().__init__()
         self.settings, self.window, self.size, self.segmenter = settings, window, size, segmenter
         self.stack = min(settings.stack or window, window)
+        self.cameras, self.state_size = cameras, state_size
         self.masked = segmenter is not None
         centred = settings.centred and self.masked
         self.parts = segmenter.parts if segmenter and centred else ()
@@ -35,11 +45,23 @@ class Perception(nn.Module):
         glimpse = Glimpse(size, settings.glimpse, len(self.parts))
         self.view = glimpse if centred else Picture(size, settings.shrink)
         self.places = glimpse.places
-        self.shape = (self.stack, *self.view.shape)
+        self.shape = (cameras * self.stack, *self.view.shape)
+        """Of the encoder's input: the first camera's stack of views, then the next one's."""
+
+    def apart(self, windows: Any) -> Any:
+        return cameras_apart(windows, self.cameras)
+
+    def together(self, views: Tensor) -> Tensor:
+        """[B * cameras, stack, ...] to [B, cameras * stack, ...]."""
+        return views if self.cameras == 1 else views.reshape(-1, self.shape[0], *views.shape[2:])
+
+    def newest(self, views: Tensor) -> Tensor:
+        """Of one window's views or masks, each camera's last: [cameras, ...]."""
+        return views[self.stack - 1 :: self.stack]
 
     @torch.no_grad()
     def forward(self, windows: Tensor, newest: int | None = None) -> Tensor:
-        """Windows [B, k, 3, H, W] in 0..255 to views [B, *shape], or those of `newest` frames."""
+        """Windows [B, k, 3, H, W] in 0..255 to the views of `stack` or `newest` frames."""
         newest = newest or self.stack
         if self.segmenter and self.parts:
             return self.read(windows[:, -newest:], self.segmenter.see(windows, newest))[0]
@@ -68,13 +90,15 @@ class Perception(nn.Module):
 
 
 class Actor(nn.Module):
-    """The learned part of a policy."""
+    """The learned part of a policy. It is given a state [B, S] only in a task that has one."""
 
-    def forward(self, views: Tensor) -> Tensor:
+    def forward(self, views: Tensor, state: Tensor | None = None) -> Tensor:
         """The deterministic action [B, A] in [-1, 1]."""
         raise NotImplementedError
 
-    def explore(self, views: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
+    def explore(
+        self, views: Tensor, random: Randomness, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """A sampled action for the environment, and the form of it that the replay keeps."""
         raise NotImplementedError
 
@@ -91,21 +115,35 @@ class PixelPolicy(nn.Module):
     def device(self) -> torch.device:
         return next(self.actor.parameters()).device
 
-    def forward(self, windows: Tensor) -> Tensor:
-        """Windows uint8 [B, k, H, W, 3] to actions, with nothing remembered: what is exported."""
-        return self.actor(self.perception(to_channels_first(windows)))
+    def forward(self, windows: Tensor, *state: Tensor) -> Tensor:
+        """`act` on tensors, with nothing remembered: what is exported."""
+        seen = self.perception
+        return self.actor(seen.together(seen(to_channels_first(seen.apart(windows)))), *state)
 
     @torch.no_grad()
-    def act(self, windows: Frames) -> Actions:
-        """Windows uint8 [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1]."""
-        check_windows(windows, self.window, self.perception.size, "This policy")
-        return self.actor(self.look(windows)[0]).cpu().numpy()
+    def act(self, windows: Frames, state: States | None = None) -> Actions:
+        """Windows uint8 [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1].
+
+        With several cameras they are [B, k, cameras, H, W, 3]. `state` is the newest, [B, S].
+        """
+        seen = self.perception
+        check_windows(windows, self.window, seen.size, "This policy", seen.cameras)
+        given = checked_state(state, len(windows), seen.state_size, "This policy")
+        return self.actor(self.look(windows)[0], *self.tensors(*given)).cpu().numpy()
+
+    def tensors(self, *state: States) -> list[Tensor]:
+        return [torch.from_numpy(each).to(self.device) for each in state]
 
     @torch.no_grad()
     def look(
         self, windows: Frames, true_parts: Tensor | None = None
     ) -> tuple[Tensor, Tensor | None]:
         """The views of `windows` and the masks behind them: the segmenter's, unless given."""
+        apart, together = self.perception.apart, self.perception.together
+        views, masks = self._look(apart(windows), None if true_parts is None else apart(true_parts))
+        return together(views), None if masks is None else together(masks)
+
+    def _look(self, windows: Frames, true_parts: Tensor | None) -> tuple[Tensor, Tensor | None]:
         perception = self.perception
         frames = to_channels_first(torch.from_numpy(windows.copy()).to(self.device))
         newest = frames[:, -perception.stack :]
@@ -136,8 +174,14 @@ class FilteredActor(Actor):
         super().__init__()
         self.front, self.actor = front, actor
 
-    def forward(self, views: Tensor) -> Tensor:
-        return self.actor(self.front(views))
+    def forward(self, views: Tensor, state: Tensor | None = None) -> Tensor:
+        return self.actor(self.front(views), *_if_any(state))
 
-    def explore(self, views: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
-        return self.actor.explore(self.front(views), random)
+    def explore(
+        self, views: Tensor, random: Randomness, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        return self.actor.explore(self.front(views), random, *_if_any(state))
+
+
+def _if_any(state: Tensor | None) -> list[Tensor]:
+    return [] if state is None else [state]

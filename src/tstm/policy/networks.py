@@ -35,7 +35,7 @@ class PaperTrunk(ConvTrunk):
 def build_trunk(
     settings: NetworkSettings, shape: tuple[int, ...], masked: bool, places: int = 2
 ) -> Trunk:
-    """The last three are a `Perception`'s."""
+    """For one camera. The last three are a `Perception`'s."""
     if len(shape) == 2:
         sizes = settings.glimpse_hidden, settings.motion_gain, places
         return GlimpseTrunk(shape, *sizes, settings.normalise)

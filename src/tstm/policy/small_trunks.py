@@ -55,10 +55,13 @@ class RunningNorm(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         if self.training and torch.is_grad_enabled():
-            self._learn(values.detach()[:32].flatten(0, -2).float())
+            self.learn(values.detach()[:32].flatten(0, -2).float())
+        return self.scaled(values)
+
+    def scaled(self, values: Tensor) -> Tensor:
         return (values - self.mean) * (self.variance + self.floor**2).rsqrt()
 
-    def _learn(self, rows: Tensor) -> None:
+    def learn(self, rows: Tensor) -> None:
         rate = 1 / self.batches.add_(1).clamp(max=self.MEMORY)
         self.mean.lerp_(rows.mean(0), rate)
         self.variance.lerp_((rows - self.mean).square().mean(0), rate)

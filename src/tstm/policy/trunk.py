@@ -1,5 +1,7 @@
 """What trunks share. A trunk maps views [B, k, ...] to flat features [B, trunk.width]."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
@@ -12,6 +14,22 @@ class Mlp(nn.Sequential):
 
 class Trunk(nn.Module):
     width: int
+
+
+class CameraTrunks(Trunk):
+    """A trunk for each camera's frames, so that none takes a change of camera for motion."""
+
+    def __init__(self, trunks: list[Trunk]) -> None:
+        super().__init__()
+        self.trunks, self.width = nn.ModuleList(trunks), sum(trunk.width for trunk in trunks)
+
+    def forward(self, views: Tensor) -> Tensor:
+        pairs = zip(self.trunks, views.chunk(len(self.trunks), 1), strict=True)
+        return torch.cat([trunk(own) for trunk, own in pairs], 1)
+
+
+def per_camera(make: Callable[[], Trunk], cameras: int) -> Trunk:
+    return make() if cameras == 1 else CameraTrunks([make() for _ in range(cameras)])
 
 
 class ConvTrunk(Trunk):

@@ -9,7 +9,7 @@ import torch
 
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.envs.base import PixelEnv
-from tstm.envs.driver import Driver, Stream
+from tstm.envs.driver import Driver, Stream, observed
 from tstm.policy.acting import PixelPolicy
 from tstm.rl.feeds import Feed, Moment, Rows
 from tstm.rl.noise import HeldNoise
@@ -107,7 +107,8 @@ class Collector:
     def _choose(self, running: list[Stream], at_random: bool) -> tuple[np.ndarray, np.ndarray]:
         """The actions to take, and the form of them that the replay keeps."""
         if not at_random:
-            actions, kept = self.policy.actor.explore(self._views, self._noise)
+            state = self.policy.tensors(*observed(running)[1:])
+            actions, kept = self.policy.actor.explore(self._views, self._noise, *state)
             return actions.cpu().numpy(), kept.cpu().numpy()
         if running[0].age % self.settings.hold == 0:
             self._held = self._random.numpy.uniform(-1, 1, self._held.shape).astype(np.float32)
@@ -119,16 +120,17 @@ class Collector:
         for i, stream in enumerate(streams):
             moment = Moment(stream.frame.copy(), views[i], None if masks is None else masks[i])
             self._seen[stream].append(
-                (moment, stream.age, actions[i], stream.reward, stream.terminated)
+                (moment, stream.age, actions[i], stream.reward, stream.terminated, stream.state)
             )
         going_on = [not stream.ended for stream in streams]
         self._views = views if all(going_on) else views[going_on]
 
     def _stretch(self, stream: Stream, episode: int) -> Stretch:
-        moments, *outcomes = map(list, zip(*self._seen[stream], strict=True))
+        moments, *outcomes, states = map(list, zip(*self._seen[stream], strict=True))
         rows = dict(
             zip(("age", "action", "reward", "terminated"), map(np.array, outcomes), strict=True)
         )
         rows["reward"] = rows["reward"].astype(np.float32)
+        rows |= {} if stream.state is None else {"state": np.stack(states)}
         rows |= self.feed.write(moments, self._random)
         return Stretch(rows, episode, stream.total if stream.ended else None, stream.success)

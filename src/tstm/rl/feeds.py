@@ -15,7 +15,7 @@ from tstm.augment.basic import crop, overlay, shift_offsets, to_channels_first
 from tstm.augment.settings import SwapSettings
 from tstm.augment.swap import swap
 from tstm.core.errors import UserError
-from tstm.core.types import Frames, Images
+from tstm.core.types import Frames, Images, camera_axis
 from tstm.kernels.swap import compose
 from tstm.policy.acting import CPU_WINDOWS, Perception
 from tstm.policy.views import Picture
@@ -81,6 +81,10 @@ class Feed:
     def check(self, steps_a_round: int) -> None:
         """Refuse a way of collecting that it cannot serve."""
 
+    @property
+    def _cameras(self) -> tuple[int, ...]:
+        return camera_axis(self.perception.cameras)
+
     def _augmented(self, windows: Tensor, masks: Tensor | None, random: Randomness) -> Tensor:
         """With another background. A swap cuts along the student's masks, not along labels."""
         if self.second_view == "swap" and masks is not None:
@@ -94,9 +98,9 @@ class RawFeed(Feed):
     @property
     def layout(self) -> Layout:
         perception, byte = self.perception, np.dtype(np.uint8)
-        layout: Layout = {"frames": ((3, perception.size, perception.size), byte)}
+        layout: Layout = {"frames": ((*self._cameras, 3, perception.size, perception.size), byte)}
         if perception.masked and perception.settings.softness == 0 and not perception.parts:
-            layout["masks"] = (perception.stack, -(-(perception.size**2) // 8)), byte
+            layout["masks"] = (perception.shape[0], -(-(perception.size**2) // 8)), byte
         return layout
 
     @property
@@ -104,7 +108,7 @@ class RawFeed(Feed):
         return self.perception.window
 
     def write(self, moments: list[Moment], random: Randomness) -> Rows:
-        rows = {"frames": np.stack([moment.frame.transpose(2, 0, 1) for moment in moments])}
+        rows = {"frames": np.stack([np.moveaxis(moment.frame, -1, -3) for moment in moments])}
         if "masks" in self.layout:
             masks = torch.stack([m.masks for m in moments if m.masks is not None])
             rows["masks"] = np.packbits(masks.flatten(2).bool().cpu().numpy(), axis=2)
@@ -112,20 +116,22 @@ class RawFeed(Feed):
 
     @torch.no_grad()
     def views(self, replay: "Replay", rows: np.ndarray) -> Tensor:
-        perception, frames = self.perception, replay.windows(rows)
+        perception = self.perception
+        frames = perception.apart(replay.windows(rows))
         if "masks" not in replay.fields:
-            return perception(frames)
+            return perception.together(perception(frames))
         masks = _unpack_bits(replay.fetch("masks", rows))[..., : perception.size**2]
-        return perception.view(
-            frames[:, -perception.stack :], masks.unflatten(2, frames.shape[-2:])
-        )
+        masks = masks.reshape(-1, perception.stack, *frames.shape[-2:])
+        return perception.together(perception.view(frames[:, -perception.stack :], masks))
 
     @torch.no_grad()
     def pairs(
         self, replay: "Replay", rows: np.ndarray, wanted: Pairs, random: Randomness
     ) -> Tensor:
-        perception, windows, size = self.perception, replay.windows(rows), len(rows)
-        views = windows.new_empty(size + wanted.count, *perception.shape)
+        perception = self.perception
+        windows = perception.apart(replay.windows(rows))
+        size, count = len(windows), wanted.count * perception.cameras
+        views = windows.new_empty(size + count, perception.stack, *perception.view.shape)
         clean, second = views[:size], views[size:]
         offsets = shift_offsets(size, wanted.shift, random)
         step = CPU_WINDOWS if views.is_cpu else size  # each part goes all the way while in cache
@@ -133,17 +139,18 @@ class RawFeed(Feed):
             part = slice(start, start + step)
             frames = crop(windows[part], offsets[part], perception.size)
             clean[part] = perception(frames)
-            if start < wanted.count:
-                frames, swaps = frames[: wanted.count - start], self.second_view == "swap"
+            if start < count:
+                frames, swaps = frames[: count - start], self.second_view == "swap"
                 masks = perception.masks(frames, perception.window) if swaps else None
                 second[part] = perception(self._augmented(frames, masks, random))
-        return views
+        return perception.together(views)
 
 
 class StoredFeed(Feed):
     @property
     def layout(self) -> Layout:
-        view = self.perception.view.shape, self._stored(torch.zeros(1)).dtype
+        shape = (*self._cameras, *self.perception.view.shape)
+        view = shape, torch.zeros(0, dtype=self.perception.view.stored_as).numpy().dtype
         return {"frames": view} | ({"second": view} if self.second_view else {})
 
     @property
@@ -151,7 +158,8 @@ class StoredFeed(Feed):
         return self.perception.stack
 
     def write(self, moments: list[Moment], random: Randomness) -> Rows:
-        rows = {"frames": self._stored(torch.stack([moment.views[-1] for moment in moments]))}
+        newest = [self.perception.newest(moment.views) for moment in moments]
+        rows = {"frames": self._stored(torch.stack(newest))}
         if self.second_view:
             parts = np.array_split(np.arange(len(moments)), -(-len(moments) // SECOND_VIEW_FRAMES))
             seconds = [self._second([moments[i] for i in part], random) for part in parts]
@@ -159,12 +167,13 @@ class StoredFeed(Feed):
         return rows
 
     def views(self, replay: "Replay", rows: np.ndarray) -> Tensor:
-        return replay.windows(rows)
+        return self._stacked(replay.windows(rows))
 
     def pairs(
         self, replay: "Replay", rows: np.ndarray, wanted: Pairs, random: Randomness
     ) -> Tensor:
         views = torch.cat([replay.windows(rows), replay.windows(rows[: wanted.count], "second")])
+        views = self._stacked(views)
         if not (wanted.shift and isinstance(self.perception.view, Picture)):
             return views
         offsets = shift_offsets(len(rows), wanted.shift, random)
@@ -182,16 +191,21 @@ class StoredFeed(Feed):
         perception, count = self.perception, len(moments)
         moments = moments + moments[-1:] * (-count % perception.window)
         raw = torch.from_numpy(np.stack([moment.frame for moment in moments])).to(random.device)
-        kept = [moment.masks[-1] for moment in moments if moment.masks is not None]
-        masks = torch.stack(kept)[None] if kept else None
-        frames = self._augmented(to_channels_first(raw[None]), masks, random)
+        kept = [perception.newest(m.masks) for m in moments if m.masks is not None]
+        masks = torch.stack(kept, 1) if kept else None
+        frames = self._augmented(to_channels_first(perception.apart(raw[None])), masks, random)
         # Windows that do not overlap cost a k-th as much. Their first frames are segmented with
         # less history than in acting, which only makes the augmentation a little stronger.
-        windows = frames[0].unflatten(0, (-1, perception.window))
-        return perception(windows, perception.window).flatten(0, 1)[:count]
+        windows = frames.flatten(0, 1).unflatten(0, (-1, perception.window))
+        views = perception(windows, perception.window).flatten(0, 1)
+        return views.unflatten(0, frames.shape[:2]).transpose(0, 1)[:count]
+
+    def _stacked(self, windows: Tensor) -> Tensor:
+        return self.perception.together(self.perception.apart(windows))
 
     def _stored(self, views: Tensor) -> np.ndarray:
-        dtype = self.perception.view.stored_as
+        """[T, cameras, ...] as rows."""
+        dtype, views = self.perception.view.stored_as, views.squeeze(1)
         return (views if dtype.is_floating_point else views.round()).to(dtype).cpu().numpy()
 
 

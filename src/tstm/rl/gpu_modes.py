@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tstm.policy.trunk import Trunk
+from tstm.policy.trunk import CameraTrunks, Trunk
 from tstm.rl.learner import Learner, Metrics, Setup
 from tstm.rl.replay import Replay
 from tstm.segment.network import SegmenterNetwork
@@ -40,7 +40,9 @@ def accelerated_update(
         return forward
 
     parts = [part for part in learner.parts.values() if isinstance(part, nn.Module)]
-    modules = nn.ModuleList([setup.perception, *parts]).modules()
+    modules = list(nn.ModuleList([setup.perception, *parts]).modules())
+    inner = {trunk for m in modules if isinstance(m, CameraTrunks) for trunk in m.trunks}
+    modules = [module for module in modules if module not in inner]
     forwards = {m: faster(m.forward) for m in modules if isinstance(m, Trunk | SegmenterNetwork)}
 
     def update(replay: Replay) -> Metrics:

@@ -1,6 +1,6 @@
 """What a method is, and what it is given."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar, Protocol
@@ -14,7 +14,7 @@ from tstm.core.types import Clip, Images
 from tstm.policy.acting import Perception, PixelPolicy
 from tstm.policy.networks import build_trunk
 from tstm.policy.settings import NetworkSettings
-from tstm.policy.trunk import Trunk
+from tstm.policy.trunk import Trunk, per_camera
 from tstm.rl.feeds import Feed
 from tstm.rl.needs import Needs
 from tstm.rl.replay import Replay
@@ -66,10 +66,11 @@ class Setup:
         assert self.sac.discount is not None  # `build_learner` has applied the rule
         return self.sac.discount
 
-    def trunk(self) -> Trunk:
-        """The usual one, with new weights."""
+    def trunk(self, make: Callable[[tuple[int, ...]], Trunk] | None = None) -> Trunk:
+        """With new weights. `make` builds another kind from the shape of one camera's views."""
         seen = self.perception
-        return build_trunk(self.networks, seen.shape, seen.masked, seen.places)
+        make = make or (lambda shape: build_trunk(self.networks, shape, seen.masked, seen.places))
+        return per_camera(lambda: make((seen.stack, *seen.shape[1:])), seen.cameras)
 
     @property
     def perception(self) -> Perception:

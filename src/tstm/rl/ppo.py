@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tstm.policy.acting import Actor, PixelPolicy
 from tstm.policy.networks import head, prepare, projection
+from tstm.policy.state import StateInput, for_rows
 from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Metrics, Setup, Stateful
 from tstm.rl.replay import Replay
@@ -21,22 +22,25 @@ from tstm.tensors.randomness import Randomness
 class PpoActor(Actor):
     def __init__(self, trunk: Trunk, setup: Setup, log_std: float) -> None:
         super().__init__()
-        sizes = setup.networks
+        sizes, state = setup.networks, setup.perception.state_size
+        self.join = StateInput(state)
         self.trunk, self.projection = trunk, projection(trunk.width, sizes.features)
-        self.mlp = head(sizes.features, setup.actions, sizes)
+        self.mlp = head(sizes.features + state, setup.actions, sizes)
         self.log_std = nn.Parameter(torch.full((setup.actions,), log_std))
 
-    def gaussian(self, encoded: Tensor) -> Gaussian:
+    def gaussian(self, encoded: Tensor, state: Tensor | None = None) -> Gaussian:
         """The policy, from the trunk's output."""
-        mean = self.mlp(self.projection(encoded))
+        mean = self.mlp(self.join(self.projection(encoded), state))
         return Gaussian(mean, self.log_std.clamp(-10, 2).expand_as(mean))
 
-    def forward(self, views: Tensor) -> Tensor:
-        return self.gaussian(self.trunk(views)).mean.tanh()
+    def forward(self, views: Tensor, state: Tensor | None = None) -> Tensor:
+        return self.gaussian(self.trunk(views), state).mean.tanh()
 
-    def explore(self, views: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
+    def explore(
+        self, views: Tensor, random: Randomness, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The replay keeps the sample before its tanh, which a saturated action would lose."""
-        mean, log_std = self.gaussian(self.trunk(views))
+        mean, log_std = self.gaussian(self.trunk(views), state)
         sample = mean + log_std.exp() * random.normal(*mean.shape)
         return sample.tanh(), sample
 
@@ -51,10 +55,10 @@ class Rollout(NamedTuple):
     advantages: Tensor
     """Standardised over the whole rollout."""
     returns: Tensor
+    state: Tensor | None = None
 
     def part(self, steps: np.ndarray) -> "Rollout":
-        rows, *tensors = self
-        return Rollout(rows[steps], *(tensor[steps] for tensor in tensors))
+        return self._make(None if each is None else each[steps] for each in self)
 
 
 def log_density(policy: Gaussian, samples: Tensor) -> Tensor:
@@ -88,7 +92,8 @@ class PpoCore:
         self.trunk = trunk or setup.trunk()
         self.actor = PpoActor(self.trunk, setup, settings.log_std)
         self.value_projection = projection(self.trunk.width, sizes.features)
-        self.value = head(sizes.features, 1, sizes)
+        self.value = head(sizes.features + setup.perception.state_size, 1, sizes)
+        self._state: Tensor | None = None
         networks = nn.ModuleList([self.actor, self.value_projection, self.value, *extras])
         prepare(networks, sizes, setup.device)
         self._parameters = list(networks.parameters())
@@ -105,12 +110,16 @@ class PpoCore:
         return steps // self.settings.rollout
 
     def views(self, replay: Replay, rows: np.ndarray) -> Tensor:
+        self._state = replay.state(rows)
         return replay.feed.views(replay, rows)
 
     def read(self, views: Tensor) -> tuple[Gaussian, Tensor]:
-        """The policy and the value branch's features, from one pass of the trunk."""
-        encoded = self.trunk(views)
-        return self.actor.gaussian(encoded), self.value_projection(encoded)
+        """The policy and the value branch's features, from one pass of the trunk.
+
+        Row i gets the state of row i of the last call of `views`, counted round.
+        """
+        encoded, state = self.trunk(views), for_rows(self._state, len(views))
+        return self.actor.gaussian(encoded, state), self.value_projection(encoded)
 
     def chunks(self, rows: np.ndarray) -> list[np.ndarray]:
         return np.array_split(rows, math.ceil(len(rows) / self.settings.batch))
@@ -121,12 +130,14 @@ class PpoCore:
         settings = self.settings
         rows = replay.newest(settings.rollout)
         seen = np.arange(rows[0], rows[-1] + 2)  # with the last observation of each episode
+        state = replay.state(seen)
+        self.actor.join.learn(state)  # not between steps, where it would move the ratios
         policies, features = zip(
             *(self.read(self.views(replay, chunk)) for chunk in self.chunks(seen)), strict=True
         )
         now = rows - rows[0]
         policy = Gaussian(*(torch.cat(part)[now] for part in zip(*policies, strict=True)))
-        values = self.value(torch.cat(features))[:, 0].cpu().numpy()
+        values = self.value(self.actor.join(torch.cat(features), state))[:, 0].cpu().numpy()
 
         rewards = replay.read("reward", rows + 1)
         if settings.normalise_reward:
@@ -140,7 +151,8 @@ class PpoCore:
         standardised = (advantages - advantages.mean()) / (advantages.std(ddof=1) + 1e-8)
         samples = replay.tensor(replay.read("action", rows + 1))
         scalars = map(replay.tensor, (values[now], standardised, advantages + values[now]))
-        return Rollout(rows, samples, log_density(policy, samples), *scalars)
+        log_probs = log_density(policy, samples)
+        return Rollout._make((rows, samples, log_probs, *scalars, replay.state(rows)))
 
     def minibatches(self, rollout: Rollout) -> Iterator[np.ndarray]:
         """The steps of each minibatch, through all epochs."""
@@ -153,7 +165,7 @@ class PpoCore:
         ratio = (log_density(policy, old.samples) - old.log_probs).exp()
         bounded = ratio.clamp(1 - settings.clip, 1 + settings.clip)
         actor_loss = -torch.minimum(ratio * old.advantages, bounded * old.advantages).mean()
-        values = self.value(features)[:, 0]
+        values = self.value(self.actor.join(features, old.state))[:, 0]
         errors = (values - old.returns).square()
         if settings.value_clip is not None:
             near = old.values + (values - old.values).clamp(

@@ -32,6 +32,9 @@ class Batch:
     """[B], the discounted sum."""
     discount: Tensor
     """[B], the factor on the value of `next_views`; zero after termination."""
+    state: Tensor | None = None
+    """[B, S], in a task that has one."""
+    next_state: Tensor | None = None
 
     @property
     def action(self) -> Tensor:
@@ -46,6 +49,8 @@ def row_layout(feed: Feed, actions: int) -> Layout:
         "reward": ((), np.dtype(np.float32)),
         "terminated": ((), np.dtype(bool)),
     }
+    if width := feed.perception.state_size:
+        layout["state"] = (width,), np.dtype(np.float32)
     return layout | feed.layout
 
 
@@ -148,7 +153,12 @@ class Replay:
             actions=self.tensor(self.read("action", later) * same_episode[..., None]),
             reward=self.tensor(reward.astype(np.float32)),
             discount=self.tensor(bootstrap.astype(np.float32)),
+            state=self.state(rows),
+            next_state=self.state(next_rows),
         )
+
+    def state(self, rows: np.ndarray) -> Tensor | None:
+        return self.fetch("state", rows) if "state" in self.fields else None
 
     def windows(self, rows: np.ndarray, field: str = "frames") -> Tensor:
         """Float [B, stack, ...] ending at `rows`. An episode's first frame fills earlier slots."""

@@ -15,6 +15,7 @@ from tstm.policy.acting import Actor, PixelPolicy
 from tstm.policy.networks import Trunk, head, mlp, prepare, projection
 from tstm.policy.settings import NetworkSettings
 from tstm.policy.small_trunks import RunningNorm
+from tstm.policy.state import StateInput, for_rows
 from tstm.rl.feeds import Pairs
 from tstm.rl.learner import Metrics, Setup, Stateful
 from tstm.rl.replay import Batch, Replay
@@ -40,28 +41,38 @@ class Gaussian(NamedTuple):
 
 
 class SacActor(Actor):
-    def __init__(self, trunk: Trunk, projection: nn.Module, mlp: nn.Module, floor: float) -> None:
+    def __init__(
+        self, trunk: Trunk, projection: nn.Module, mlp: nn.Module, floor: float, state: int = 0
+    ) -> None:
         super().__init__()
         self.trunk, self.projection, self.mlp, self.min_log_std = trunk, projection, mlp, floor
+        self.join = StateInput(state)
 
     def gaussian(self, features: Tensor) -> Gaussian:
+        """`features` end with any state, here and in the critic."""
         mean, raw = self.mlp(features).chunk(2, 1)
         return Gaussian(mean, self.min_log_std + (2 - self.min_log_std) / 2 * (raw.tanh() + 1))
 
-    def forward(self, views: Tensor) -> Tensor:
-        return self.gaussian(self.projection(self.trunk(views))).mean.tanh()
+    def read(self, views: Tensor, state: Tensor | None) -> Gaussian:
+        return self.gaussian(self.join(self.projection(self.trunk(views)), state))
 
-    def explore(self, views: Tensor, random: Randomness) -> tuple[Tensor, Tensor]:
-        action, _ = self.gaussian(self.projection(self.trunk(views))).sample(random)
+    def forward(self, views: Tensor, state: Tensor | None = None) -> Tensor:
+        return self.read(views, state).mean.tanh()
+
+    def explore(
+        self, views: Tensor, random: Randomness, state: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        action, _ = self.read(views, state).sample(random)
         return action, action
 
 
 class Critic(nn.Module):
-    def __init__(self, trunk: Trunk, actions: int, settings: NetworkSettings) -> None:
+    def __init__(self, trunk: Trunk, beside: int, settings: NetworkSettings) -> None:
+        """`beside` the features, its heads read so many numbers: the state and the action."""
         super().__init__()
         self.trunk, self.projection = trunk, projection(trunk.width, settings.features)
-        self.q1 = head(settings.features + actions, 1, settings)
-        self.q2 = head(settings.features + actions, 1, settings)
+        self.q1 = head(settings.features + beside, 1, settings)
+        self.q2 = head(settings.features + beside, 1, settings)
 
     def encode(self, views: Tensor) -> Tensor:
         return self.projection(self.trunk(views))
@@ -79,10 +90,12 @@ class Target(NamedTuple):
     actions: Tensor
     outcome: Tensor
     """The later features and the reward, for `prediction_weight`."""
+    state: Tensor | None = None
 
     def with_first(self, count: int) -> "Target":
         """Append the first `count` rows again, for their second view."""
-        return Target(*(torch.cat([part, part[:count]]) for part in self))
+        value, actions, outcome = (torch.cat([part, part[:count]]) for part in self[:3])
+        return Target(value, actions, outcome, for_rows(self.state, len(value)))
 
 
 class SacCore:
@@ -103,14 +116,16 @@ class SacCore:
         self.updates, self.pessimism = 0, settings.pessimism or 0.0
 
         trunk = trunk or setup.trunk()
-        self.critic = Critic(trunk, setup.actions, sizes)
+        state = setup.perception.state_size
+        self._state: Tensor | None = None
+        self.critic = Critic(trunk, state + setup.actions, sizes)
         shared = settings.share_features
         own = self.critic.projection if shared else projection(trunk.width, sizes.features)
-        actor_head = head(sizes.features, 2 * setup.actions, sizes)
-        self.actor = SacActor(trunk, own, actor_head, settings.min_log_std)
+        actor_head = head(sizes.features + state, 2 * setup.actions, sizes)
+        self.actor = SacActor(trunk, own, actor_head, settings.min_log_std, state)
         self.extras = nn.ModuleList(critic_extras)
         if settings.prediction_weight:
-            inputs = sizes.features + settings.n_step * setup.actions
+            inputs = sizes.features + state + settings.n_step * setup.actions
             self.predictor = mlp(inputs, 128, sizes.features + 1, nn.LayerNorm)
             self.extras.append(self.predictor)
         prepare(nn.ModuleList([self.critic, self.actor, self.extras]), sizes, setup.device)
@@ -161,18 +176,26 @@ class SacCore:
     @torch.no_grad()
     def target(self, batch: Batch, next_views: Tensor) -> Target:
         """y = reward + discount * (target Q - alpha * log pi), at the current actor's action."""
+        self._state = batch.state
+        self.actor.join.learn(batch.state)
         features = self.target_critic.encode(next_views)
+        joined = self.actor.join(features, batch.next_state)
         if self.settings.share_features:  # the target's features follow closely: skip a pass
-            policy = self.actor.gaussian(features)
+            policy = self.actor.gaussian(joined)
         else:
-            policy = self.actor.gaussian(self.actor.projection(self.actor.trunk(next_views)))
+            policy = self.actor.read(next_views, batch.next_state)
         action, log_prob = policy.sample(self.random)
-        value = self._pool(self.target_critic(features, action)) - self.log_alpha.exp() * log_prob
+        value = self._pool(self.target_critic(joined, action)) - self.log_alpha.exp() * log_prob
         outcome = torch.cat([features, batch.reward[:, None] / self.settings.n_step], 1)
-        return Target(batch.reward + batch.discount * value, batch.actions, outcome)
+        return Target(batch.reward + batch.discount * value, batch.actions, outcome, batch.state)
+
+    def with_state(self, features: Tensor) -> Tensor:
+        """Row i gets the state of row i of the batch that `target` last saw, counted round."""
+        return self.actor.join(features, for_rows(self._state, len(features)))
 
     def critic_loss(self, features: Tensor, target: Target) -> Tensor:
         """The sum of both Q heads' mean squared errors. `features` come from `critic.encode`."""
+        features = self.actor.join(features, target.state)
         values = self.critic(features, target.actions[:, 0])
         loss = 2 * F.mse_loss(values, target.value[:, None].expand_as(values))
         if self.settings.prediction_weight:
@@ -194,14 +217,14 @@ class SacCore:
         with `share_features`; otherwise the views are encoded afresh.
         """
         if self.settings.share_features:
-            features = features.detach()
+            features = self.with_state(features.detach())
             policy = self.actor.gaussian(features)
         else:
             with torch.set_grad_enabled(self.actor_trains_trunk):
                 trunk = self.actor.trunk(views)
             with torch.no_grad():
-                features = self.critic.projection(trunk)
-            policy = self.actor.gaussian(self.actor.projection(trunk))
+                features = self.with_state(self.critic.projection(trunk))
+            policy = self.actor.gaussian(self.with_state(self.actor.projection(trunk)))
         action, log_prob = policy.sample(self.random)
         with frozen():
             value = self._pool(self.critic(features, action))

@@ -22,6 +22,8 @@ from tstm.core.types import (
     Parts,
     Policy,
     Segmenter,
+    States,
+    cameras_apart,
     mask_iou,
     slide_window,
     start_window,
@@ -89,22 +91,24 @@ class Player:
         driver, ious = self._drivers[scene], defaultdict(list)
         truths: dict[PixelEnv, Parts] = {}
 
-        def act(windows: Frames) -> Actions:
+        def act(windows: Frames, *state: States) -> Actions:
             if not self.true_masks:
-                return self.policy.act(windows)
+                return self.policy.act(windows, *state)
             for env in (stream.env for stream in driver.running):
                 parts = env.parts()
                 before = truths[env] if env in truths else start_window(parts, len(windows[0]))
                 truths[env] = slide_window(before, parts)
-            return self._act_with(windows, np.stack([truths[s.env] for s in driver.running]))
+            given = np.stack([truths[stream.env] for stream in driver.running])
+            return self._act_with(given, windows, *state)
 
         if isinstance(self.policy, PixelPolicy):
             self.policy.forget()
         for running in driver.play(numbers, act):
             if self.segmenter and running[0].env.has_masks and running[0].age % IOU_EVERY == 0:
-                masks = self.segmenter.segment(np.stack([stream.window for stream in running]))
-                for stream, found in zip(running, masks, strict=True):
-                    ious[stream.env].append(float(mask_iou(found, stream.env.mask())))
+                windows, cameras = np.stack([s.window for s in running]), running[0].env.cameras
+                masks = self.segmenter.segment(cameras_apart(windows, cameras))
+                for stream, found in zip(running, np.split(masks, len(running)), strict=True):
+                    ious[stream.env].append(float(mask_iou(found, stream.env.mask()).mean()))
         return [Episode(s.total, s.success, ious[s.env], s.env.notes) for s in driver.streams]
 
     def close(self) -> None:
@@ -112,11 +116,11 @@ class Player:
             self._drivers.popitem()[1].close()
 
     @torch.no_grad()
-    def _act_with(self, windows: np.ndarray, parts: np.ndarray) -> np.ndarray:
+    def _act_with(self, parts: Parts, windows: Frames, *state: States) -> np.ndarray:
         assert isinstance(self.policy, PixelPolicy)
         given = torch.from_numpy(parts[:, -self.policy.perception.stack :])
         views, _ = self.policy.look(windows, given.to(self.policy.device))
-        return self.policy.actor(views).cpu().numpy()
+        return self.policy.actor(views, *self.policy.tensors(*state)).cpu().numpy()
 
 
 def score_scenes(

@@ -8,12 +8,11 @@ from tstm.core import resources
 from tstm.core.errors import UserError
 from tstm.core.resources import format_bytes
 from tstm.core.workers import WORKER_MEMORY
-from tstm.policy.acting import Perception
 from tstm.rl.feeds import make_feed
 from tstm.rl.loop import KEPT_REPLAY
 from tstm.rl.replay import row_bytes, row_layout
 from tstm.run.job import Job, TaskJob
-from tstm.run.policy_file import build_learner
+from tstm.run.policy_file import build_learner, build_perception
 from tstm.run.rl_stage import replay_rows
 from tstm.segment.fit import CPU_PASS
 from tstm.segment.network import SegmenterNetwork
@@ -76,7 +75,7 @@ def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
     segmenter, parts = None, range(1, recipe.segmenter.parts + 1)
     if needs.segmenter:
         segmenter = build_segmenter(recipe.segmenter.student, recipe.window, size, parts=parts)
-    perception = Perception(recipe.view, recipe.window, size, segmenter)
+    perception = build_perception(recipe, job.facts, segmenter)
     feed, rows = make_feed(perception, needs.second_view, job.images), replay_rows(job)
     if with_rl and not job.run.record_file.exists():
         feed.check(recipe.loop.round if recipe.loop.envs == 1 else job.facts.episode_steps)
@@ -88,10 +87,11 @@ def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
             frames += source.episodes * steps
     large = recipe.networks.trunk == "paper"
     on_cpu = job.device.type == "cpu"
+    pixels = recipe.env.camera_count * size**2
     return Budget(
         replay=with_rl * rows * row_bytes(layout),
-        labels=frames * size**2 * 4,
-        update=with_rl * on_cpu * recipe.sac.batch * size**2 * (1500 if large else 100),
+        labels=frames * pixels * 4,
+        update=with_rl * on_cpu * recipe.sac.batch * pixels * (1500 if large else 100),
         networks=10e6 + (BYTES_PER_WEIGHT * _count_weights(job, segmenter) if with_rl else 0),
         workers=WORKER_MEMORY * (job.threads > 1),
         replay_on_disk=recipe.replay.on_disk,

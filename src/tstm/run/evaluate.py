@@ -47,6 +47,7 @@ class _Subject:
     env: EnvSettings
     bounds: tuple[list[float], list[float]]
     """The lowest and the highest action."""
+    state_size: int
     policy: Policy
     segmenter: Segmenter | None
     seen: list[str]
@@ -151,6 +152,7 @@ def _from_run(folder: RunFolder, trust: trusting.Trusted) -> _Subject:
         protocol=own_protocol(trained.task, recipe, record.get("source")),
         env=recipe.env,
         bounds=(facts.action_low, facts.action_high),
+        state_size=facts.state_size or 0,
         policy=policy,
         segmenter=policy.perception.segmenter,
         seen=seen_videos(record),
@@ -170,7 +172,8 @@ def _from_file(path: Path) -> _Subject:
     seed, bounds = evaluation_seed(about.training_seed), (about.action_low, about.action_high)
     protocol = Protocol(about.task, None, about.evaluation_episodes, seed)
     seen, step = about.background_videos, about.unfinished_at
-    return _Subject(path, about.method, protocol, env, bounds, policy, segmenter, seen, False, step)
+    fit = env, bounds, 0
+    return _Subject(path, about.method, protocol, *fit, policy, segmenter, seen, False, step)
 
 
 def _own_task(name: str, path: Path, trust: trusting.Trusted) -> Task:
@@ -257,6 +260,11 @@ def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, A
     ) as env:
         if (actions := len(env.action_low)) != (own := len(subject.bounds[0])):
             raise UserError(f"{task.name} takes {actions} action values; this policy gives {own}.")
+        if env.state_size != subject.state_size:
+            raise UserError(
+                f"{task.name} has a state of {env.state_size} numbers; this policy reads "
+                f"{subject.state_size}."
+            )
         if not np.allclose([env.action_low, env.action_high], subject.bounds):
             log.warning(
                 "%s has other action bounds than the policy was trained with, so its actions are "

@@ -21,12 +21,15 @@ def write_preview(path: Path, policy: PixelPolicy, env: PixelEnv, seed: int, sce
         for episode in range(1, STEPS):
             for (stream,) in driver.play([episode], policy.act, STEPS - len(pictures)):
                 views, masks = policy.look(stream.window[None])
-                panels = {scene: stream.frame}
-                if masks is not None:
-                    kept = masks[0, -1, ..., None].numpy() > 0.5
-                    panels["mask"] = np.repeat(kept, 3, 2) * np.uint8(255)
-                seen = policy.perception.view.picture(views[0, -1]).movedim(0, -1)
-                pictures.append(captioned(panels | {"policy sees": seen.byte().numpy()}))
+                rows, newest = [], policy.perception.newest
+                for camera, frame in enumerate(env.by_camera(stream.frame)):
+                    panels = {scene: frame}
+                    if masks is not None:
+                        kept = newest(masks[0])[camera, ..., None].numpy() > 0.5
+                        panels["mask"] = np.repeat(kept, 3, 2) * np.uint8(255)
+                    seen = policy.perception.view.picture(newest(views[0])[camera]).movedim(0, -1)
+                    rows.append(captioned(panels | {"policy sees": seen.byte().numpy()}))
+                pictures.append(np.vstack(rows))
             if len(pictures) == STEPS or (not stream.terminated and len(pictures) < STEPS // 4):
                 break
     write_gif(path, pictures, fps=15)

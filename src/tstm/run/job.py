@@ -34,11 +34,13 @@ class EnvFacts:
     least_reward_scale: float | None = None
     """Rewards are divided by the largest one seen, or by this if it is more. None: the action
     repeat, which bounds a benchmark's. A user's rewards may be of any size, so theirs is 0."""
+    state_size: int | None = None
 
     @classmethod
     def of(cls, env: PixelEnv, least_reward_scale: float | None = None) -> "EnvFacts":
         bounds = env.action_low.tolist(), env.action_high.tolist()
-        return cls(*bounds, env.action_repeat, env.episode_steps, env.has_masks, least_reward_scale)
+        episodes = env.action_repeat, env.episode_steps
+        return cls(*bounds, *episodes, env.has_masks, least_reward_scale, env.state_size or None)
 
     def stored(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
@@ -99,7 +101,8 @@ class TaskJob(Job):
     @property
     def recorder(self) -> Recorder:
         recipe = self.recipe
-        return Recorder(self.name, self.make_env, recipe.seed, recipe.window, recipe.labels.hold)
+        play = recipe.seed, recipe.window, recipe.labels.hold
+        return Recorder(self.name, self.make_env, *play, recipe.env.camera_count)
 
     def inputs(self) -> dict[str, Any]:
         return super().inputs() | {"environment": self.facts.stored()}

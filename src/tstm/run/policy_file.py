@@ -45,6 +45,13 @@ class Trained:
     """The agent step of the snapshot that it comes from."""
 
 
+def build_perception(
+    recipe: Recipe, facts: EnvFacts, segmenter: SegmenterNetwork | None
+) -> Perception:
+    senses = recipe.env.camera_count, facts.state_size or 0
+    return Perception(recipe.view, recipe.window, recipe.env.size, segmenter, *senses)
+
+
 def build_learner(
     recipe: Recipe,
     facts: EnvFacts,
@@ -53,7 +60,7 @@ def build_learner(
     device: torch.device = CPU,
     clips: list[Clip] | None = None,
 ) -> tuple[Learner, Setup]:
-    perception = Perception(recipe.view, recipe.window, recipe.env.size, segmenter).to(device)
+    perception = build_perception(recipe, facts, segmenter).to(device)
     sac = recipe.sac
     if sac.discount is None:  # TD-MPC2's rule
         discount = min(max(1 - 5 / facts.episode_steps, 0.95), 0.99)
@@ -152,7 +159,8 @@ def _newest_student(run: RunFolder) -> SegmenterNetwork:
 def load_policy(run: str | Path, *, trust: Trusted = ()) -> Policy:
     """The policy of a run or an exported file.
 
-    Its `act` maps upright RGB windows, uint8 [B, k, H, W, 3], to actions in [-1, 1]. `trust` names
+    Its `act` maps upright RGB windows, uint8 [B, k, H, W, 3], to actions in [-1, 1]. With several
+    cameras they are [B, k, cameras, H, W, 3], and any state [B, S] follows them. `trust` names
     the module of someone else's method, which is then imported.
     """
     path = Path(run).expanduser()

@@ -3,7 +3,6 @@
 import numpy as np
 
 from tstm.core.seeds import derive_seed
-from tstm.core.types import Frames
 from tstm.envs.base import PixelEnv
 from tstm.envs.driver import Driver, success_share
 from tstm.envs.tasks import Task
@@ -16,7 +15,7 @@ def reference_scores(task: Task, env: PixelEnv, seed: int, episodes: int) -> dic
         return {}
     random = np.random.default_rng(derive_seed(seed, RANDOM_ACTIONS))
 
-    def act(_: Frames) -> list[np.ndarray]:
+    def act(*_: object) -> list[np.ndarray]:
         return [task.controller(env) if task.controller else random.uniform(-1, 1, shape)]
 
     env.blind, shape = True, env.action_low.shape

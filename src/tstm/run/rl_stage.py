@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from tstm.core.seeds import GlobalGenerators, evaluation_seed
-from tstm.core.types import Actions, Frames
+from tstm.core.types import Actions, Frames, States
 from tstm.kernels.accelerate import accelerate
 from tstm.policy.acting import PixelPolicy
 from tstm.recipes.tree import Recipe
@@ -47,14 +47,16 @@ def label_its_frames(job: TaskJob, folder: Path) -> Summary:
     policy, random = learner.policy, Randomness(job.seed("refine", "actions"), job.device)
 
     @torch.no_grad()
-    def act(windows: Frames) -> Actions:
-        return policy.actor.explore(policy.look(windows)[0], random)[0].cpu().numpy()
+    def act(windows: Frames, *state: States) -> Actions:
+        views, _ = policy.look(windows)
+        return policy.actor.explore(views, random, *policy.tensors(*state))[0].cpu().numpy()
 
     # On one thread, or the policy's rounding could depend on the number of cores.
     with cpu_threads(1), GlobalGenerators(job.seed("refine", "method")):
         lengths = refine.episodes, refine.episode_steps
         clips = job.recorder.record(folder.name, *lengths, true_masks=source.true_masks, act=act)
-    return store_clips(folder, source.label(clips_of(job, "labels") + clips))
+    clips = source.label_cameras(clips_of(job, "labels") + clips, job.recorder.cameras)
+    return store_clips(folder, clips)
 
 
 def learn(job: TaskJob, folder: Path) -> Summary:

@@ -58,8 +58,10 @@ def preview(
     )
     if source.true_masks and not env.has_masks and chosen.needs.segmenter:
         raise UserError(NO_MASKS)
-    frames, masks = _joined(clips := source.label(clips))
-    bands = _bands(frames, masks, labels.source)
+    frames, masks = _joined(clips := source.label_cameras(clips, env.cameras))
+    bands = []
+    for camera, name in enumerate(chosen.env.cameras or [""]):
+        bands += _bands(*_joined(clips[camera :: env.cameras]), labels.source, name)
     if found.own:
         bands += _alternatives(frames[0], chosen.env)
     write_image(path, np.vstack(bands))
@@ -73,6 +75,8 @@ def preview(
         "out": str(path),
         "task": found.name,
         "size": env.size,
+        "cameras": list(chosen.env.cameras),
+        "state_size": env.state_size,
         "action_low": env.action_low.tolist(),
         "action_high": env.action_high.tolist(),
         "action_repeat": env.action_repeat,
@@ -96,7 +100,7 @@ def _joined(clips: list[Clip]) -> tuple[Frames, Masks | None]:
     return np.concatenate([c.frames for c in clips]), np.concatenate(masks) if masks else None
 
 
-def _bands(frames: Frames, masks: Masks | None, source: str) -> list[Frames]:
+def _bands(frames: Frames, masks: Masks | None, source: str, camera: str) -> list[Frames]:
     shown = np.linspace(0, len(frames) - 1, _COLUMNS).astype(int)
     rows = {"frame": frames[shown]}
     if masks is not None:
@@ -107,6 +111,7 @@ def _bands(frames: Frames, masks: Masks | None, source: str) -> list[Frames]:
         for name, row in rows.items()
     ]
     title = _TITLE + ("" if masks is None else f", with masks from {source}")
+    title += f", through the camera {camera}" if camera else ""
     return [_heading(title, bands[0].shape[1]), *bands]
 
 

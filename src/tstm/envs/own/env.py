@@ -2,7 +2,9 @@
 
 import sys
 import weakref
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -13,7 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tstm.core.errors import UserError
-from tstm.core.types import Frames, Parts
+from tstm.core.names import choose
+from tstm.core.types import Frames, Parts, States
 from tstm.envs.base import (
     NO_MASKS,
     EnvSettings,
@@ -25,19 +28,45 @@ from tstm.envs.base import (
 from tstm.envs.disturbances import DISTURBED_SCENES, Disturbance, disturbance_of
 from tstm.envs.driver import Driver
 from tstm.envs.own.contract import Checked
-from tstm.envs.own.images import ImageFormat, entry_name, find_image, leaves
+from tstm.envs.own.images import (
+    ImageFormat,
+    KeyPath,
+    cropped,
+    entry_name,
+    find_image,
+    images_in,
+    leaves,
+)
 from tstm.envs.own.keying import Backdrop
+from tstm.envs.own.state import StateFormat
 from tstm.envs.scene_data import VIDEO_SCENES
 from tstm.media.resize import resize, resize_parts
 
 _VIDEO_TRIAL = 60
 """Steps over which a plain background must last. Some games zoom in from a plain first frame."""
+_TALLEST = 2048
+"""Pixels, of a picture that is drawn to be cropped."""
 
 
 def needs_rendering(env: gym.Env, settings: EnvSettings) -> bool:
     if settings.frames_from != "auto":
         return settings.frames_from == "render"
+    if settings.cameras:
+        return not images_in(env.observation_space)
     return find_image(env.observation_space, settings.image_key) is None
+
+
+@dataclass
+class _Eye:
+    """One camera. Its image is observed at `path`, drawn by tstm, or else rendered."""
+
+    name: str | None
+    crop: tuple[float, ...]
+    path: KeyPath | None = None
+    format: Any = None
+    camera: Any = None
+    """MuJoCo's, for masks and perhaps for frames."""
+    backdrop: Backdrop | None = None
 
 
 class OwnEnv(PixelEnv):
@@ -66,8 +95,8 @@ class OwnEnv(PixelEnv):
 
             self._free_renderer = weakref.finalize(self, free_renderer, self._simulator)
             self._free_renderer.atexit = False
-        self._camera: Any = None
-        self._backdrop: Backdrop | None = None
+        names = settings.cameras or [settings.image_key]
+        self._eyes = [_Eye(name, settings.crop_of(i)) for i, name in enumerate(names)]
         self._scene, self._reached = "train", False
         self._disturbance: Disturbance | None = None
         self._success: bool | None = None
@@ -89,15 +118,21 @@ class OwnEnv(PixelEnv):
             )
         super().__init__(settings, actions.low, actions.high, action_repeat=1, control_steps=limit)
         self._begin(0, 1)
+        self._state = StateFormat(self._env.observation_space, settings.state)
+        self.state_size = len(self.state())
         self._find_frames(settings)
-        self._format.check_contrast(self._image())
-        self._find_masks(self._draw())
+        for eye in self._eyes:
+            eye.format.check_contrast(self._image(eye))
+        self._draw()
+        self._find_masks(settings)
         if scene in VIDEO_SCENES:
-            self._backdrop = Backdrop(self._name, scene, data, self.size, self.has_masks)
-            self.notes += self._backdrop.notes
+            for eye in self._eyes:
+                eye.backdrop = Backdrop(self._name, scene, data, self.size, self.has_masks)
+            self.notes += self._backdrops[0].notes
             still, steps = np.zeros((1, len(self.action_low))), _VIDEO_TRIAL * (not self.has_masks)
-            list(Driver(lambda: self, 0).play([1], lambda _: still, steps))
-            self._backdrop.check()
+            list(Driver(lambda: self, 0).play([1], lambda *_: still, steps))
+            for backdrop in self._backdrops:
+                backdrop.check()
             self._seed, self._episode, self._steps_left = None, 0, 0
             self._np_random = None
         if scene in DISTURBED_SCENES:
@@ -111,7 +146,7 @@ class OwnEnv(PixelEnv):
                 )
 
     @property
-    def state(self) -> bytes:
+    def fingerprint(self) -> bytes:
         """The last observation, which may tell two starts apart where their frames do not."""
         with suppress(Exception):  # it need not fit its space
             space = self._env.observation_space
@@ -120,64 +155,87 @@ class OwnEnv(PixelEnv):
 
     @property
     def unread(self) -> tuple[str, ...]:
-        """The entries of its observation that are not the image."""
-        entries = leaves(self._env.observation_space) if self._path else ()
-        return tuple(entry_name(path) for path, _ in entries if path != self._path)
+        """The entries of its observation that are not its images."""
+        paths = [eye.path for eye in self._eyes]
+        entries = leaves(self._env.observation_space) if all(paths) else ()
+        return tuple(entry_name(path) for path, _ in entries if path not in paths)
 
     def step(self, action: ArrayLike) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
         self._success = None
         result = super().step(action)
-        if self._backdrop and any(result[2:4]):
-            self._backdrop.check()
+        for backdrop in self._backdrops if any(result[2:4]) else ():
+            backdrop.check()
         return result
+
+    def state(self) -> States:
+        return self._state.read(self._observation)
 
     def parts(self) -> Parts:
         if not self.has_masks:
             raise UserError(NO_MASKS)
-        if self._masks_in_info:
-            if "mask" not in self._latest_info:
-                raise UserError(f'{self._name} gave info["mask"] at reset but not at every step.')
-            return self._format.parts(self._latest_info["mask"])
-        if self._camera_draws:
-            return self._format.parts(self._camera.parts(), numbered=True)
-        return resize_parts(self._camera.parts(), self.size, self.size)
+        return _joined([self._parts(eye) for eye in self._eyes])
 
     def close(self) -> None:
-        if self._camera:
-            self._camera.close()
+        for camera in self._cameras:
+            camera.close()
         if not self._borrowed:
             if self._simulator:
                 self._free_renderer()
             self._checked.close()
 
+    @property
+    def _cameras(self) -> list[Any]:
+        return [eye.camera for eye in self._eyes if eye.camera]
+
+    @property
+    def _backdrops(self) -> list[Backdrop]:
+        return [eye.backdrop for eye in self._eyes if eye.backdrop]
+
     def _find_frames(self, settings: EnvSettings) -> None:
-        self._path, self._camera_draws = None, False
-        if not needs_rendering(self._env, settings):
-            found = find_image(self._env.observation_space, settings.image_key)
-            if found is None:
+        observed, self._camera_draws = self._env.observation_space, False
+        if rendered := needs_rendering(self._env, settings):
+            self._camera_draws = self._can_draw(settings)
+        if self._camera_draws:
+            self._open_cameras(settings, settings.cheap_render)
+        for eye in self._eyes:
+            if rendered:
+                space = self._rendered_space(eye)
+            elif found := find_image(
+                observed, eye.name, "cameras" if settings.cameras else "image_key"
+            ):
+                eye.path, space = found
+                eye.name = entry_name(eye.path)
+            else:
                 raise UserError(
-                    f"{self._name} observes {self._env.observation_space}, which holds no image. "
+                    f"{self._name} observes {observed}, which holds no image. "
                     "Set frames_from to render."
                 )
-            self._path, space = found
-        else:
-            if self._simulator and "mask" not in self._latest_info:
-                from tstm.envs.own.gym_mujoco import renders_plainly
+            eye.format = ImageFormat(space, settings, eye.crop)
 
-                if renders_plainly(self._env):
-                    self._open_camera(settings.cheap_render)
-                    self._camera_draws = True
-            space = self._rendered_space()
-        self._format = ImageFormat(space, settings)
+    def _can_draw(self, settings: EnvSettings) -> bool:
+        if not (settings.cameras or self._simulator):
+            return False
+        if not _has_model(self._env):
+            raise UserError(
+                f"{self._name} has no camera '{self._eyes[0].name}': it observes "
+                f"{self._env.observation_space}, and has no MuJoCo `model` and `data`. Have it "
+                "observe a Dict of images, or leave out --env.cameras."
+            )
+        from tstm.envs.own.gym_mujoco import camera_names, renders_plainly
 
-    def _rendered_space(self) -> gym.spaces.Box:
+        for eye in self._eyes if settings.cameras else ():
+            eye.name = choose(str(eye.name), camera_names(self._env.unwrapped), "MuJoCo camera")
+        own_masks = "mask" in self._latest_info and not settings.bodies
+        return bool(settings.cameras) or (renders_plainly(self._env) and not own_masks)
+
+    def _rendered_space(self, eye: _Eye) -> gym.spaces.Box:
         if not self._camera_draws and self._env.render_mode != "rgb_array":
             raise UserError(
                 f"{self._name} observes {self._env.observation_space} and has render_mode "
                 f"{self._env.render_mode!r}, so there are no frames. Make it with "
                 'render_mode="rgb_array", or have it observe an image.'
             )
-        picture = self._image()
+        picture = self._image(eye)
         if picture.dtype != np.uint8 or picture.ndim < 2:
             raise UserError(
                 f"{self._name} renders {picture.dtype} of shape {picture.shape}. "
@@ -185,36 +243,58 @@ class OwnEnv(PixelEnv):
             )
         return gym.spaces.Box(0, 255, picture.shape, np.uint8)
 
-    def _find_masks(self, frame: Frames) -> None:
-        self._masks_in_info = "mask" in self._latest_info
+    def _find_masks(self, settings: EnvSettings) -> None:
+        given = "mask" in self._latest_info
+        self._masks_in_info = given and not (self._camera_draws or settings.bodies)
         self.has_masks = self._masks_in_info or self._camera_draws
         if self._masks_in_info:
             self.mask()  # a wrong shape is refused now
-        elif self._simulator and not self._camera_draws:
-            # The environment draws its own frames. Our masks fit only if it shows this view.
-            self._open_camera(cheap=False)
-            frame = self._draw()
-            ours = resize(self._camera.frame(), self.size, self.size).astype(np.float32)
-            contrast = np.abs(ours - ours.mean((0, 1))).mean()
-            self.has_masks = bool(np.abs(ours - frame).mean() < 0.2 * contrast)
+        elif not self._camera_draws and _has_model(self._env):
+            # The environment draws its own frames. Our masks fit only if it shows these views.
+            self._open_cameras(settings, cheap=False)
+            self.has_masks = all(eye.camera and self._same_view(eye) for eye in self._eyes)
+        if settings.bodies and not self.has_masks:
+            raise UserError(
+                f"--env.bodies needs a MuJoCo model whose cameras show what {self._name} shows. "
+                "Name each image as the model names its camera, in --env.cameras too, or return "
+                'info["mask"].'
+            )
 
-    def _open_camera(self, cheap: bool) -> None:
-        from tstm.envs.own.gym_mujoco import open_camera
+    def _same_view(self, eye: _Eye) -> bool:
+        frame, ours = self._frame_of(eye), cropped(eye.camera.frame(), eye.crop)
+        ours = resize(ours, self.size, self.size).astype(np.float32)
+        return bool(np.abs(ours - frame).mean() < 0.2 * np.abs(ours - ours.mean((0, 1))).mean())
+
+    def _open_cameras(self, settings: EnvSettings, cheap: bool) -> None:
+        """Those of the model that --env.cameras names, or else the view of its renderer."""
+        if not (settings.cameras or self._simulator):
+            return
+        from tstm.envs.own.gym_mujoco import camera_names, named_parts, open_camera
         from tstm.envs.render.parts import task_parts
 
-        simulator: Any = self._simulator
+        simulator: Any = self._env.unwrapped
         places = []
         for episode in (3, 2, 1):
             self._begin(0, episode)
             places.append((simulator.data.geom_xpos.copy(), simulator.data.site_xpos.copy()))
-        parts = task_parts(simulator.model, *zip(*places, strict=True))
-        self._camera = open_camera(simulator, self.size, cheap, parts)
+        if settings.bodies:
+            parts = named_parts(simulator.model, settings.bodies)
+        else:
+            parts = task_parts(simulator.model, *zip(*places, strict=True))
+        for eye in self._eyes:
+            name = str(eye.path[-1]) if eye.path else eye.name
+            name = name if settings.cameras and name in camera_names(simulator) else None
+            aspect = eye.format.sides[1] / eye.format.sides[0] if name and eye.format else None
+            left, top, right, bottom = eye.crop
+            size = min(round(self.size / min(right - left, bottom - top)), _TALLEST)
+            if name or self._simulator:
+                eye.camera = open_camera(simulator, name, size, aspect, cheap, parts)
 
     def _begin(self, seed: int, episode: int) -> None:
         self._claim_renderer()
         self._disturbance = disturbance_of(self._scene, seed, episode)
-        if self._camera:
-            self._camera.disturb(self._disturbance)
+        for camera in self._cameras:
+            camera.disturb(self._disturbance)
         due = 0 if self._skipped is None else self._skipped + episode
         for _ in range(max(due - self._resets, 1)):
             with self._disturbed():
@@ -223,8 +303,8 @@ class OwnEnv(PixelEnv):
                 )
             self._resets += 1
         self._success = success_so_far(None, self._latest_info)
-        if self._backdrop:
-            self._backdrop.start(episode)
+        for backdrop in self._backdrops:
+            backdrop.start(episode)
 
     def _advance(self, control: NDArray[np.float64]) -> tuple[float, bool, bool]:
         self._claim_renderer()
@@ -236,20 +316,45 @@ class OwnEnv(PixelEnv):
         return outcome[0], bool(outcome[1]), bool(outcome[2])
 
     def _draw(self) -> Frames:
-        frame = self._format.frame(self._image())
-        if self._backdrop is None:
-            return frame
-        return self._backdrop.fill(frame, self.mask() if self.has_masks else None)
+        return _joined([self._frame_of(eye) for eye in self._eyes])
 
-    def _image(self) -> NDArray[Any]:
+    def _frame_of(self, eye: _Eye) -> Frames:
+        frame = eye.format.frame(self._image(eye))
+        if eye.backdrop is None:
+            return frame
+        return eye.backdrop.fill(frame, self._parts(eye) > 0 if self.has_masks else None)
+
+    def _parts(self, eye: _Eye) -> Parts:
+        if self._masks_in_info:
+            return eye.format.parts(self._given_mask(eye))
         if self._camera_draws:
-            image = self._camera.frame()
-        elif self._path is None:
+            return eye.format.parts(eye.camera.parts(), numbered=True)
+        return resize_parts(cropped(eye.camera.parts(), eye.crop), self.size, self.size)
+
+    def _given_mask(self, eye: _Eye) -> Any:
+        if "mask" not in self._latest_info:
+            raise UserError(f'{self._name} gave info["mask"] at reset but not at every step.')
+        masks = self._latest_info["mask"]
+        if not isinstance(masks, Mapping) and self.cameras == 1:
+            return masks
+        for key in (eye.name, *(eye.path or ())[-1:]) if isinstance(masks, Mapping) else ():
+            if key in masks:
+                return masks[key]
+        found = f"has {list(masks)}" if isinstance(masks, Mapping) else "is no dict"
+        raise UserError(
+            f'info["mask"] of {self._name} {found}, and so no mask for the camera {eye.name!r}. '
+            "Give a dict with one for each camera, under that camera's name."
+        )
+
+    def _image(self, eye: _Eye) -> NDArray[Any]:
+        if self._camera_draws:
+            image = eye.camera.frame()
+        elif eye.path is None:
             with self._disturbed():
                 image = self._checked.render()
         try:
-            if self._path is not None:
-                image = reduce(getitem, self._path, self._observation)
+            if eye.path is not None:
+                image = reduce(getitem, eye.path, self._observation)
             return np.asarray(image)
         except (LookupError, TypeError, ValueError, RuntimeError) as error:
             raise UserError(
@@ -273,6 +378,19 @@ class OwnEnv(PixelEnv):
             from tstm.envs.own.gym_mujoco import make_renderer_current
 
             make_renderer_current(self._simulator)
+
+
+def _joined(pictures: list[NDArray[Any]]) -> NDArray[Any]:
+    return np.stack(pictures) if pictures[1:] else pictures[0]
+
+
+def _has_model(env: gym.Env) -> bool:
+    """Whether it keeps MuJoCo's `model` and `data` under those names, as Gymnasium's own do."""
+    mujoco, inner = sys.modules.get("mujoco"), env.unwrapped
+    return mujoco is not None and all(
+        isinstance(getattr(inner, name, None), kind)
+        for name, kind in (("model", mujoco.MjModel), ("data", mujoco.MjData))
+    )
 
 
 def _is_mujoco(env: gym.Env) -> bool:

@@ -6,6 +6,7 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -15,6 +16,7 @@ from tstm.core.names import choose
 from tstm.core.source import source_digest
 from tstm.core.user_code import import_own
 from tstm.envs.base import EnvSettings
+from tstm.envs.own.arguments import split_arguments, with_arguments
 from tstm.envs.own.contract import Checked
 from tstm.envs.own.env import needs_rendering
 from tstm.envs.render.gl import ensure_gl, prepare_gl
@@ -27,11 +29,22 @@ _OWN_HINT = "Name an environment of your own as module:Name-v0, and a folder as 
 
 
 def resolve(name: str, other_names: Iterable[str] = ()) -> tuple[str, Maker]:
-    """`Name-v0`, `module:Name-v0` or `module:function`, as properly spelt, and what it names."""
+    """`Name-v0`, `module:Name-v0` or `module:function`, as properly spelt, and what it names.
+
+    Arguments may follow in brackets. They stay in the name, from which `make` reads them.
+    """
+    bare, arguments = split_arguments(name)
+    bare, maker = _resolve(bare, other_names)
+    return with_arguments(bare, arguments), maker
+
+
+def _resolve(name: str, other_names: Iterable[str]) -> tuple[str, Maker]:
     module_name, _, entry = name.strip().rpartition(":")
     if not module_name:
         if entry not in gym.registry:
             entry = choose(entry, [*other_names, *gym.registry], "task", _OWN_HINT)
+        if entry not in gym.registry:
+            raise UserError(f"{entry} is a benchmark, and takes no arguments.")
         return entry, gym.registry[entry]
     prepare_gl()
     module = import_own(module_name, f"The task '{name}'")
@@ -57,6 +70,7 @@ def is_anonymous(factory: Factory) -> bool:
 
 def digest(name: str, maker: Maker) -> str | None:
     """Of the code that makes the environment. None for Gymnasium's own, whose version is known."""
+    name = split_arguments(name)[0]
     if not isinstance(maker, EnvSpec):
         return source_digest(maker if is_anonymous(maker) else [name, maker], _inside)
     if ":" not in name and str(maker.entry_point).startswith("gymnasium."):
@@ -90,15 +104,17 @@ def make(source: Source, name: str, settings: EnvSettings) -> Checked:
     if "mujoco" in sys.modules or "mujoco" in str(getattr(maker, "entry_point", "")):
         with contextlib.suppress(UserError):  # raised again if a camera turns out to be needed
             ensure_gl()
+    arguments = split_arguments(name)[1]
     if isinstance(maker, EnvSpec):
-        return Checked(functools.partial(_from_spec, maker, settings), name)
-    return Checked(maker, name)
+        return Checked(functools.partial(_from_spec, maker, settings, arguments), name)
+    return Checked(functools.partial(maker, **arguments), name)
 
 
-def _from_spec(spec: EnvSpec, settings: EnvSettings) -> gym.Env:
-    env = gym.make(spec, disable_env_checker=True)
+def _from_spec(spec: EnvSpec, settings: EnvSettings, arguments: dict[str, Any]) -> gym.Env:
+    arguments = arguments | {"disable_env_checker": True}
+    env = gym.make(spec, **arguments)
     can_render = "rgb_array" in env.metadata.get("render_modes", ())
     if can_render and env.render_mode != "rgb_array" and needs_rendering(env, settings):
         env.close()
-        env = gym.make(spec, disable_env_checker=True, render_mode="rgb_array")
+        env = gym.make(spec, **arguments | {"render_mode": "rgb_array"})
     return env

@@ -1,6 +1,7 @@
 """Frames and true masks for Gymnasium's MuJoCo environments."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,9 +9,10 @@ import mujoco
 import numpy as np
 from gymnasium.envs.mujoco import MujocoEnv
 
+from tstm.core.names import choose
 from tstm.envs.render.camera import Camera, fixed_view
 from tstm.envs.render.context import Context
-from tstm.envs.render.parts import Numbering
+from tstm.envs.render.parts import Numbering, number_parts
 
 
 def renders_plainly(env: gym.Env) -> bool:
@@ -22,14 +24,39 @@ def renders_plainly(env: gym.Env) -> bool:
     return type(env).render is MujocoEnv.render
 
 
-def open_camera(simulator: Any, size: int, cheap: bool, parts: Numbering) -> Camera:
-    """A camera with the environment's view and proportions. Call it after a seeded reset."""
-    renderer = simulator.mujoco_renderer
-    if backend := getattr(renderer.viewer, "backend", None):
-        os.environ.setdefault("MUJOCO_GL", backend)  # two backends cannot share a thread
-    aspect = simulator.width / simulator.height
-    view = _view(simulator)
-    return Camera(simulator.model, simulator.data, view, size, aspect, cheap=cheap, parts=parts)
+def camera_names(simulator: Any) -> list[str]:
+    return [name for i in range(simulator.model.ncam) if (name := simulator.model.camera(i).name)]
+
+
+def open_camera(
+    simulator: Any, name: str | None, size: int, aspect: float | None, cheap: bool, parts: Numbering
+) -> Camera:
+    """The model's camera of that name. None, here and as `aspect`, stands for the environment's
+    own. Call it after a seeded reset."""
+    if isinstance(simulator, MujocoEnv):
+        aspect = aspect or simulator.width / simulator.height
+        if backend := getattr(simulator.mujoco_renderer.viewer, "backend", None):
+            os.environ.setdefault("MUJOCO_GL", backend)  # two backends cannot share a thread
+    model, data = simulator.model, simulator.data
+    view = _view(simulator) if name is None else fixed_view(model.camera(name).id)
+    return Camera(model, data, view, size, aspect or 1, cheap=cheap, parts=parts)
+
+
+def named_parts(model: mujoco.MjModel, names: Sequence[str]) -> Numbering:
+    """Exactly these geoms and sites, and these bodies with all that hangs on them."""
+    kinds = (model.body, model.nbody), (model.geom, model.ngeom), (model.site, model.nsite)
+    known = [[named(i).name for i in range(count)] for named, count in kinds]
+    everything = [name for kind in known for name in kind if name]
+    wanted = [n if n in everything else choose(n, everything, "body, geom or site") for n in names]
+    bodies, geoms, sites = (np.isin(kind, wanted) for kind in known)
+    for body in range(1, model.nbody):  # parents come first
+        bodies[body] |= bodies[model.body_parentid[body]]
+    kept = {
+        int(mujoco.mjtObj.mjOBJ_GEOM): geoms | bodies[model.geom_bodyid],
+        int(mujoco.mjtObj.mjOBJ_SITE): sites | bodies[model.site_bodyid],
+    }
+    numbers = number_parts(model, *kept.values())
+    return {(kind, i): n for (kind, i), n in numbers.items() if kind in kept and kept[kind][i]}
 
 
 def make_renderer_current(simulator: Any) -> None:

@@ -11,7 +11,7 @@ from tstm.core.errors import UserError
 from tstm.core.masks import part_numbers
 from tstm.core.names import choose
 from tstm.core.types import Frames, Parts
-from tstm.envs.base import EnvSettings
+from tstm.envs.base import WHOLE, EnvSettings
 from tstm.media.resize import resize, resize_parts
 
 KeyPath = tuple[str | int, ...]
@@ -20,23 +20,32 @@ _CHANNELS = (1, 3, 4)  # grey, colour, colour with alpha
 _LEAST_CONTRAST = 0.01
 
 
-def find_image(space: gym.Space, key: str | None) -> tuple[KeyPath, gym.spaces.Box] | None:
-    """Where in the observations the image is and its space, or None if they hold no image."""
-    images = {
+def images_in(space: gym.Space) -> dict[str, tuple[KeyPath, gym.spaces.Box]]:
+    return {
         entry_name(path): (path, box)
         for path, box in leaves(space)
         if isinstance(box, gym.spaces.Box) and sum(side >= 8 for side in box.shape) >= 2
     }
+
+
+def find_image(
+    space: gym.Space, key: str | None, setting: str = "image_key"
+) -> tuple[KeyPath, gym.spaces.Box] | None:
+    """Where in the observations the image is and its space, or None if they hold no image."""
+    images = images_in(space)
     if key is not None:
         if not images or "" in images:
             raise UserError(
-                f"image_key is '{key}', but the observation is no Dict with images: {space}. "
-                "Leave image_key out."
+                f"{setting} is '{key}', but the observation is no Dict with images: {space}. "
+                f"Leave {setting} out."
             )
-        return images[choose(key, images, "image_key")]
+        return images[choose(key, images, "image")]
     if len(images) > 1:
         found = ", ".join(f"'{name}' {box.dtype} {box.shape}" for name, (_, box) in images.items())
-        raise UserError(f"The observation holds several images: {found}. Set image_key to one.")
+        raise UserError(
+            f"The observation holds several images: {found}. Name those that the policy should "
+            f"see, as in --env.cameras {','.join(images)}."
+        )
     return next(iter(images.values()), None)
 
 
@@ -52,13 +61,23 @@ def entry_name(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
+def cropped(picture: NDArray[Any], crop: tuple[float, ...]) -> NDArray[Any]:
+    """An upright picture [H, W, ...], cut to at least one pixel."""
+    (height, width), (left, top, right, bottom) = picture.shape[:2], crop
+    row, column = min(round(top * height), height - 1), min(round(left * width), width - 1)
+    rows = slice(row, max(round(bottom * height), row + 1))
+    return picture[rows, column : max(round(right * width), column + 1)]
+
+
 class ImageFormat:
     """Layout and range, settled once from the declared space and never guessed from pixels."""
 
-    def __init__(self, space: gym.spaces.Box, settings: EnvSettings) -> None:
-        self._settings, self._shape = settings, space.shape
+    def __init__(
+        self, space: gym.spaces.Box, settings: EnvSettings, crop: tuple[float, ...] = WHOLE
+    ) -> None:
+        self._settings, self._shape, self._crop = settings, space.shape, crop
         self._channels_first = _channels_first(space, settings.layout)
-        self._sides = space.shape[1:] if self._channels_first else space.shape[:2]
+        self.sides = space.shape[1:] if self._channels_first else space.shape[:2]
         self._low, self._high = _value_range(space)
 
     def check_contrast(self, image: NDArray[Any]) -> None:
@@ -70,7 +89,7 @@ class ImageFormat:
 
     def frame(self, image: NDArray[Any]) -> Frames:
         """A new array, so the environment is free to reuse its own."""
-        pixels = self._channels_last(image)
+        pixels = self._cut(self._channels_last(image))
         if pixels.dtype != np.uint8 or (self._low, self._high) != (0, 255):
             levels = (pixels.astype(np.float32) - self._low) * (255 / (self._high - self._low))
             outside = np.abs(levels[..., :3] - 127.5) / 255 - 0.5  # in ranges; noise may overshoot
@@ -84,13 +103,18 @@ class ImageFormat:
 
     def parts(self, mask: Any, numbered: bool = False) -> Parts:
         values = np.squeeze(np.asarray(mask))
-        if values.shape != self._sides or values.dtype.kind not in "buif":
+        if values.shape != self.sides or values.dtype.kind not in "buif":
             raise UserError(
                 f'info["mask"] is {values.dtype} of shape {np.shape(mask)}, but it must be '
-                f"one number for each pixel of the frame: shape {self._sides}."
+                f"one number for each pixel of the frame: shape {self.sides}."
             )
         size = self._settings.size
-        return self._upright(resize_parts(values if numbered else part_numbers(values), size, size))
+        numbers = self._cut(values if numbered else part_numbers(values))
+        return self._upright(resize_parts(numbers, size, size))
+
+    def _cut(self, picture: NDArray[Any]) -> NDArray[Any]:
+        rows = slice(None, None, -1 if self._settings.flip else 1)
+        return cropped(picture[rows], self._crop)[rows]
 
     def _channels_last(self, image: NDArray[Any]) -> NDArray[Any]:
         if image.shape != self._shape or image.dtype.kind not in "buif":

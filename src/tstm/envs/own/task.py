@@ -17,8 +17,8 @@ from tstm.envs.render.gl import prepare_gl
 _FIRST_IN_ORDER = {False: 10, True: 110}
 """Where order decides the episodes: the resets before the first one in evaluation, and in
 training. So the two do not meet, and a scene that needs more resets to set up starts alike."""
-_tried: dict[tuple[int, str | None], tuple[object, Conduct]] = {}
-_kept: dict[tuple[int, str | None], Checked] = {}
+_tried: dict[tuple[int, str | None, str], tuple[object, Conduct]] = {}
+_kept: dict[tuple[int, str | None, str], Checked] = {}
 """The one instance of each simulator that allows no other in this process."""
 
 
@@ -31,7 +31,7 @@ class OwnTask:
         prepare_gl()  # for the workers too
         self.name, self.source = name, gym_ids.digest(name, maker)
         self._source: gym_ids.Source = name if by_name else maker
-        self._key = id(maker), self.source
+        self._key = id(maker), self.source, name
         self.conduct = _tried[self._key][1] if self._key in _tried else None
         self._maker = maker
 
@@ -79,10 +79,10 @@ class OwnTask:
             )
         elif not conduct.side_by_side:
             log.info("Instances of %s cannot live side by side, so one plays at a time.", self.name)
-        if conduct.unread and settings.image_key is None:
+        if conduct.unread and not (settings.image_key or settings.cameras or settings.state):
             log.warning(
-                "The policy sees only the image of %s, and not %s. If that is what you want, name "
-                "the image with --env.image-key.",
+                "The policy sees only the image of %s, and not %s. Give it those that the robot "
+                "can know with --env.state, or name the image alone with --env.cameras.",
                 self.name,
                 ", ".join(f"'{entry}'" for entry in conduct.unread),
             )

@@ -109,7 +109,7 @@ def _apart(trial: "_Trial", name: str) -> Conduct | None:
 
 
 _Episode = list[tuple[Frames, float, bytes]]
-"""Each step's frame, reward and state."""
+"""Each step's frame, reward and observation."""
 
 
 class _Trial:
@@ -125,7 +125,7 @@ class _Trial:
             env = self._adapted(self.first)
             self._episode, again, *others = (_play(env, number) for number in (1, 1, 2, 3))
             frames = np.stack([frame for frame, *_ in again + others[0]])
-            if np.ptp(frames) < _NOISE or not np.ptp(frames, axis=(1, 2)).any():
+            if np.ptp(frames) < _NOISE or not np.ptp(frames, axis=(-3, -2)).any():
                 raise UserError(
                     f"Every frame of {self.first.name} is one flat colour, or nearly. Check its "
                     "camera, and that its pixels fill the range of its observation space."
@@ -181,15 +181,15 @@ def _play(env: OwnEnv, number: int, beside: OwnEnv | None = None) -> _Episode:
     actions = np.random.default_rng(0).uniform(-1, 1, (STEPS, 1, len(env.action_low)))
     driver, other = Driver(lambda: env, 0), Driver(lambda: beside or env, 1)
     episode: _Episode = []
-    for (stream,) in driver.play([number], lambda _: actions[len(episode) - 1], STEPS):
-        episode.append((stream.frame, stream.reward, env.state))
+    for (stream,) in driver.play([number], lambda *_: actions[len(episode) - 1], STEPS):
+        episode.append((stream.frame, stream.reward, env.fingerprint))
         if env.has_masks:
             env.mask()
         for _ in range(3 if beside else 0):
             if not other.running:
                 other.begin([1])
             other.step(-actions[stream.age])
-    return [*episode, (stream.frame, stream.reward, env.state)]
+    return [*episode, (stream.frame, stream.reward, env.fingerprint)]
 
 
 def _alike(one: _Episode, other: _Episode, exactly: bool = False) -> bool:

@@ -14,7 +14,7 @@ Numbering = dict[tuple[int, int], int]
 
 def agent_parts(model: mujoco.MjModel) -> Numbering:
     """A benchmark's: all that is not on the world body, and any goal or target that is."""
-    return _parts(model, model.geom_bodyid > 0, model.site_bodyid > 0)
+    return number_parts(model, model.geom_bodyid > 0, model.site_bodyid > 0)
 
 
 def task_parts(model: mujoco.MjModel, geom_places: ArrayLike, site_places: ArrayLike) -> Numbering:
@@ -23,10 +23,12 @@ def task_parts(model: mujoco.MjModel, geom_places: ArrayLike, site_places: Array
     free = (model.body_weldid > 0) | (model.body_mocapid[model.body_rootid] >= 0)
     free |= [_is_goal(model.body(i).name) for i in range(model.nbody)]
     geoms, sites = (np.ptp(places, axis=0).any(-1) for places in (geom_places, site_places))
-    return _parts(model, free[model.geom_bodyid] | geoms, free[model.site_bodyid] | sites)
+    return number_parts(model, free[model.geom_bodyid] | geoms, free[model.site_bodyid] | sites)
 
 
-def _parts(model: mujoco.MjModel, geoms: NDArray[np.bool_], sites: NDArray[np.bool_]) -> Numbering:
+def number_parts(
+    model: mujoco.MjModel, geoms: NDArray[np.bool_], sites: NDArray[np.bool_]
+) -> Numbering:
     """Shapes that move as one are one part. Each goal, marker and cord is a part of its own."""
     groups: dict[tuple[int, int], object] = {}
     for i, kept in enumerate(geoms):

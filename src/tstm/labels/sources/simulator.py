@@ -18,3 +18,7 @@ class Source(LabelSource):
             raise UserError(f"{recorder.task} gives no masks. {fix}")
         fix = 'Have info["mask"] mark the agent and its goals alone, or pass --labels motion.'
         refuse_unusable(clips, recorder.task, fix)
+        for camera in range(recorder.cameras) if recorder.cameras > 1 else ():
+            own = clips[camera :: recorder.cameras]
+            if any(c.masks is not None and c.masks.any() for c in own):  # it may see nothing yet
+                refuse_unusable(own, f"camera {camera + 1} of {recorder.task}", fix)

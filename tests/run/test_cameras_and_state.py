@@ -1,0 +1,199 @@
+"""Several cameras and a state vector, from the environment to the policy's actions."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import two_eyes
+from tiny_methods import tiny
+from two_eyes import SENSES, SIZE, STEPS, TASK
+
+import tstm
+from tstm.cli.main import main
+from tstm.core.seeds import derive_seed
+from tstm.envs.driver import Driver, observed
+from tstm.envs.tasks import find_task
+from tstm.labels.source import Recorder
+from tstm.media.images import read_image
+from tstm.media.leaves import DeadLeaves
+from tstm.methods import kit
+from tstm.methods.sac import Sac
+from tstm.methods.table import METHODS
+from tstm.recipes.resolve import resolve_recipe
+from tstm.rl.collect import Collector
+from tstm.rl.feeds import Pairs
+from tstm.rl.replay import Replay
+from tstm.run.job import EnvFacts
+from tstm.run.policy_file import build_learner
+from tstm.segment.store import build_segmenter
+
+LEARNING = SENSES | {
+    "steps": 500,
+    "window": 2,
+    "labels": {"episodes": 6},
+    "segmenter.teacher": {"epochs": 1, "epoch_batches": 40},
+    "segmenter.student": {"epochs": 1, "epoch_batches": 20},
+    "refine": {"at": 0.5, "episodes": 2, "teacher_epochs": 1, "student_epochs": 1},
+    "view.glimpse.side": 4,
+    "networks": {"features": 16, "hidden": 64, "glimpse_hidden": 16},
+    "sac": {"batch": 64, "discount": 0.0, "lr": 3e-3, "updates_per_step": 1.0},
+    "loop": {"random_steps": 100, "hold": 1},
+    "evaluation.episodes": 6,
+}
+
+
+def senses(env, count):
+    """`count` windows of two frames, and their states."""
+    driver = Driver(lambda: env, 5, 2)
+    still = lambda *_: np.zeros((1, 3))  # noqa: E731
+    seen = [observed(now) for n in range(1, count) for now in driver.play([n], still)]
+    return [np.concatenate(each)[:count] for each in zip(*seen, strict=True)]
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    return tstm.train(TASK, settings=LEARNING, out=tmp_path_factory.mktemp("eyes"), threads=1)
+
+
+def test_it_learns_a_task_that_needs_the_state_and_both_cameras(learned):
+    score = learned.scores["scenes"]["train"]
+    assert score["mean"] > 0.8 * STEPS  # without one of them, 0.67 at best
+    assert score["success"] == 1 and score["mask_iou"] > 0.7
+    true = tstm.evaluate(learned, scenes=["train"], episodes=3, true_masks=True, threads=1)
+    assert true["scenes"]["train"]["mean"] > 0.7 * STEPS
+    assert (learned.path / "preview.gif").exists()
+
+
+def test_a_policy_refuses_what_it_would_misread(learned):
+    policy = tstm.load_policy(learned)
+    windows, state = senses(tstm.make_env(TASK, size=SIZE, cameras="side,wrist", state="joints"), 3)
+    for arguments, message in [
+        ((windows,), r"state of numbers \[3, 2\].*got none"),
+        ((windows, state[0]), r"got float32 \[2\]"),
+        ((windows, state * np.nan), "NaN"),
+        ((windows[:, :, 0], state), r"\[batch, 2, 2, 32, 32, 3\]"),
+    ]:
+        with pytest.raises(tstm.UserError, match=message):
+            policy.act(*arguments)
+
+
+def filled(method, recipe, changes=None):
+    """A learner with an untrained segmenter, and two episodes in its replay."""
+    settings = tiny(method, recipe, changes) | {"method": method, "window": 2}
+    settings = resolve_recipe(TASK, recipe, SENSES | settings)
+    env, segmenter, clips = find_task(TASK).make("train", settings.env), None, None
+    if settings.needs.segmenter:
+        segmenter = build_segmenter(settings.segmenter.student, 2, settings.env.size)
+        segmenter.eval().requires_grad_(False).head.bias.zero_()
+    if settings.needs.labels:
+        clips = Recorder("", lambda: env, 0, 1, 1).record("", 1, 3, true_masks=True)
+    learner, setup = build_learner(settings, EnvFacts.of(env), segmenter, DeadLeaves(), clips=clips)
+    replay = Replay(setup.feed, 3, 100, setup.device)
+    collector = Collector(lambda: env, learner.policy, setup.feed, 0)
+    for _ in range(3):
+        replay.add(collector.collect(STEPS, 0)[0].rows)
+    return learner, setup, replay, env
+
+
+@pytest.mark.parametrize("method", [*METHODS, "examples.own_method:ColourMix"])
+@pytest.mark.parametrize("recipe", ["paper", "quick"])
+def test_every_method_updates_and_acts_on_all_its_senses(method, recipe, monkeypatch):
+    monkeypatch.chdir(Path(__file__).parents[2])
+    monkeypatch.setattr("sys.path", list(sys.path))
+    learner, _, replay, env = filled(method, recipe)
+    assert all(value.isfinite() for value in learner.update(replay).values())
+    windows, state = senses(env, 2)
+    actions = learner.policy.act(windows, state)
+    assert not np.array_equal(learner.policy.act(windows, state + 0.01), actions)
+    for camera in range(2):
+        other = windows.copy()
+        other[:, :, camera] = 255 - other[:, :, camera]
+        assert not np.array_equal(learner.policy.act(other, state), actions)
+    whole = learner.policy(torch.tensor(windows), torch.tensor(state)).detach().numpy()
+    assert whole == pytest.approx(actions, abs=1e-4)
+
+
+@pytest.mark.parametrize("recipe", ["paper", "quick"])
+@pytest.mark.parametrize("segmentation", [True, False])
+def test_the_replay_gives_back_each_cameras_views_and_the_state(recipe, segmentation):
+    learner, setup, replay, env = filled("tstm", recipe, {"tstm.segmentation": segmentation})
+    driver = Driver(lambda: env, derive_seed(0, "training episodes"), 2)
+    seen = [observed(now) for now in driver.play([1], lambda *_: np.zeros((1, 3)))]
+    windows, states = (np.concatenate(each) for each in zip(*seen, strict=True))
+    alone = [torch.tensor(windows[:, :, camera]).float().movedim(-1, -3) for camera in range(2)]
+    wanted = torch.cat([setup.perception(frames) for frames in alone], 1)
+    rows = np.arange(STEPS - 1)
+    batch, pairs = (
+        replay.transitions(rows),
+        setup.feed.pairs(replay, rows, Pairs(2, 0), setup.random),
+    )
+    close = {"atol": 0.51 if wanted.dim() == 5 else 0.01, "rtol": 0}
+    torch.testing.assert_close(batch.views, wanted[:-1], **close)
+    torch.testing.assert_close(batch.next_views, wanted[1:], **close)
+    torch.testing.assert_close(pairs[:-2], wanted[:-1], **close)
+    torch.testing.assert_close(learner.policy.look(windows)[0], wanted, **close)
+    np.testing.assert_array_equal(batch.state, states[:-1])
+    np.testing.assert_array_equal(batch.next_state, states[1:])
+    if not segmentation:  # an overlay keeps half of its own camera's frame
+        assert (2 * pairs[-2:] - wanted[:2]).sub(127.5).abs().max() <= 129
+
+
+def test_second_views_get_the_state_of_their_own_rows():
+    learner, _, replay, _ = filled("svea", "quick")
+    batch = learner.sac.sample(replay)
+    target = learner.sac.target(batch, batch.next_views).with_first(2)
+    rows = batch.state[[0, 1, 2, 3, 0, 1]]
+    assert torch.equal(target.state, rows)
+    scaled = (rows - batch.state.mean(0)) / (batch.state.var(0, correction=0) + 1e-6).sqrt()
+    torch.testing.assert_close(learner.sac.with_state(torch.zeros(6, 0)), scaled, atol=1e-3, rtol=0)
+
+
+def test_labels_from_motion_take_each_cameras_own_background():
+    recipe = resolve_recipe(TASK, "quick", SENSES | {"labels": "motion", "labels.episodes": 3})
+
+    class Wandering(two_eyes.TwoEyes):
+        def look(self):
+            observation, _ = super().look()
+            down = self.np_random.integers(-12, 12)
+            observation["wrist"][observation["wrist"][..., 0] < 255] = 200
+            return observation | {
+                n: np.roll(observation[n], down, 0) for n in ("side", "wrist")
+            }, {}
+
+    settings = recipe.env.model_copy(update={"episode_steps": 10})
+    env = find_task(Wandering)
+    recorder = Recorder("", lambda: env.make("train", settings), 0, 1, 1, cameras=2)
+    clips = recipe.labels.chosen.clips(recorder, SIZE, 1)
+    assert len(clips) == 6
+    for clip in clips:
+        np.testing.assert_array_equal(clip.masks, clip.frames[..., 0] == 255)
+
+
+def test_the_preview_shows_each_camera(tmp_path, capsys):
+    heights = []
+    for cameras in ("side", "side,wrist"):
+        flags = ["--env.cameras", cameras, "--env.state", "joints,secret.0:1"]
+        assert main(["preview", TASK, *flags, "--out", str(tmp_path / "look.png")]) == 0
+        heights.append(len(read_image(tmp_path / "look.png")))
+    assert heights[1] > 1.5 * heights[0]
+    assert "Cameras: side, wrist\nState: 3 numbers" in capsys.readouterr().out
+
+
+class Blind(Sac):
+    class Still(kit.Actor):
+        def forward(self, views):
+            return views.new_zeros(len(views), 3)
+
+    def __init__(self, settings, setup):
+        super().__init__(settings, setup)
+        self.policy = kit.PixelPolicy(setup.perception, self.Still())
+
+
+def test_an_actor_that_takes_no_state_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(two_eyes, "Blind", Blind, raising=False)
+    settings = SENSES | {"view.shrink": 1}
+    with pytest.raises(tstm.UserError, match=r"Still .* forward\(self, views, state\)"):
+        tstm.train(TASK, method="two_eyes:Blind", settings=settings, out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
