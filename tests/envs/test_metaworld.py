@@ -166,4 +166,5 @@ def test_a_run_trains_and_is_scored_beside_the_expert(tmp_path):
     result = json.loads((tmp_path / "run/evaluation.json").read_text())
     assert list(result["scenes"]) == ["train", "video_hard", "clutter"]
     assert result["expert"] > 0
+    assert json.loads((tmp_path / "run/run.json").read_text())["environment"]["state_size"] == 4
     assert {"mujoco", "metaworld"} <= set(result["scenes"]["clutter"]["versions"])

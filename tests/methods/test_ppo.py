@@ -81,7 +81,7 @@ def test_every_step_of_a_rollout_is_taken_by_the_policy_that_learns_from_it(tmp_
 
     def collecting(self, steps, random_steps):
         made = collect(self, steps, random_steps)
-        events.extend("r" if random_steps else "s" for age in made.rows["age"] if age)
+        events.extend("r" if random_steps else "s" for age in made[0].rows["age"] if age)
         return made
 
     monkeypatch.setattr(Collector, "collect", collecting)

@@ -25,6 +25,7 @@ quickly = settings(max_examples=60, deadline=None, derandomize=True, database=No
 def plain(size, stack, *more, layout=LAYOUT):
     """A replay whose views are its stored frames."""
     feed = SimpleNamespace(layout={"frames": layout["frames"]}, depth=stack, views=Replay.windows)
+    feed.perception = SimpleNamespace(state_size=0)
     return Replay(feed, 1, size, *more)
 
 

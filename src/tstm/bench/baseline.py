@@ -72,8 +72,8 @@ class Baseline(nn.Module):
         return self.log_alpha.device
 
     @torch.no_grad()
-    def act(self, windows: Frames) -> Actions:
-        """Windows uint8 [B, k, H, W, 3] to deterministic actions."""
+    def act(self, windows: Frames, state: object = None) -> Actions:
+        """Windows uint8 [B, k, H, W, 3] to deterministic actions. The paper has no state."""
         frames = torch.as_tensor(windows, device=self.device).permute(0, 1, 4, 2, 3)
         mean, _ = self.actor(self.trunk(self.student.mask(frames.flatten(1, 2).float())))
         return mean.tanh().cpu().numpy()

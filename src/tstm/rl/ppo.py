@@ -58,7 +58,8 @@ class Rollout(NamedTuple):
     state: Tensor | None = None
 
     def part(self, steps: np.ndarray) -> "Rollout":
-        return self._make(None if each is None else each[steps] for each in self)
+        parts: Any = (None if each is None else each[steps] for each in self)
+        return Rollout(*parts)
 
 
 def log_density(policy: Gaussian, samples: Tensor) -> Tensor:

@@ -29,7 +29,7 @@ class MetaWorldEnv(PixelEnv):
     `info["is_success"]` says whether any step of this episode has succeeded.
     """
 
-    has_masks = True
+    has_masks, state_size = True, 4
 
     def __init__(self, task: str, scene: str, settings: EnvSettings, data: Path | None) -> None:
         self._video = VideoBackground(scene, data, settings.size) if scene in VIDEO_SCENES else None

@@ -116,5 +116,6 @@ def _from_spec(spec: EnvSpec, settings: EnvSettings, arguments: dict[str, Any]) 
     can_render = "rgb_array" in env.metadata.get("render_modes", ())
     if can_render and env.render_mode != "rgb_array" and needs_rendering(env, settings):
         env.close()
-        env = gym.make(spec, **arguments | {"render_mode": "rgb_array"})
+        arguments["render_mode"] = "rgb_array"
+        env = gym.make(spec, **arguments)
     return env
