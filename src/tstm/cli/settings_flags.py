@@ -20,6 +20,7 @@ FIRST = {
     "env.action_repeat": ("N", "control steps for which an action is held"),
     "env.cameras": ("A,B", "images in your Dict observation, or cameras of your MuJoCo model"),
     "env.state": ("A,B", "entries of your observation that the policy reads as numbers"),
+    "demos": ("SOURCE", "demonstrations: a Minari data set, or expert:20"),
     "backgrounds": ("DIR", "images or videos to train against; default: generated"),
     "sac.discount": ("X", "for one agent step; nearer to 1 looks further ahead"),
     "evaluation.episodes": ("N", "in each scene"),

@@ -8,10 +8,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tstm.core import settings as base
-from tstm.core.console import progress
+from tstm.core.console import log, progress
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Actions, Clip, Frames, Parts
 from tstm.envs.base import PixelEnv
+from tstm.envs.demos import Demonstration
 from tstm.envs.driver import Driver
 
 
@@ -27,6 +28,7 @@ class Recorder:
     hold: int
     """Agent steps for which each random action is held."""
     cameras: int = 1
+    demos: Callable[[], list[Demonstration]] = list
 
     def record(
         self,
@@ -59,6 +61,22 @@ class Recorder:
                 missing -= len(frames)
                 clips += clips_by_camera(np.stack(frames), np.stack(parts) if parts else None)
         return clips
+
+    def demonstrated(self, episodes: int, *, true_masks: bool) -> list[Clip]:
+        """As `record`, from the first demonstrations. They show poses that chance never reaches."""
+        demos = self.demos()
+        usable = [demo for demo in demos if demo.parts is not None or not true_masks]
+        if len(usable) < len(demos):
+            log.warning(
+                "%d of %d demonstrations have no masks, and do not repeat from their seeds, so the "
+                'segmenter cannot learn from them. Record info["mask"], or pass --labels motion.',
+                len(demos) - len(usable),
+                len(demos),
+            )
+        found = (
+            clips_by_camera(d.frames, d.parts if true_masks else None) for d in usable[:episodes]
+        )
+        return [clip for clips in found for clip in clips]
 
     def _at_random(self, actions: int, purpose: str) -> Callable[..., Actions]:
         rng = np.random.default_rng(derive_seed(self.seed, purpose, "actions"))
@@ -104,6 +122,7 @@ class LabelSource:
         assert recorder is not None
         lengths = self.labels.episodes, self.labels.episode_steps
         clips = recorder.record("labels", *lengths, true_masks=self.true_masks)
+        clips += recorder.demonstrated(self.labels.episodes, true_masks=self.true_masks)
         return self.label_cameras(clips, recorder.cameras)
 
     def label_cameras(self, clips: list[Clip], cameras: int) -> list[Clip]:

@@ -1,6 +1,7 @@
 """The tree of all settings. Its defaults are the paper's."""
 
 import math
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import Field, ValidationInfo, create_model, field_validator, model_validator
@@ -10,6 +11,7 @@ from tstm.core.names import choose
 from tstm.core.settings import Settings
 from tstm.core.trees import flatten
 from tstm.envs.base import EnvSettings
+from tstm.envs.demos import EXPERT, source_and_count
 from tstm.labels.settings import LabelSettings, SelfLabelSettings, TransferSettings
 from tstm.labels.sources import SOURCES
 from tstm.methods.table import METHODS, find_method, method_name
@@ -54,6 +56,9 @@ class SharedSettings(Settings):
     """k: frames in an observation."""
     backgrounds: str | None = None
     """A folder of images or videos for overlays and swaps; none: generated pictures."""
+    demos: str | None = None
+    """Demonstrations: a Minari data set's folder or local id, or expert where the suite has one.
+    NAME:N takes N episodes."""
     env: EnvSettings = EnvSettings()
     labels: LabelSettings = LabelSettings()
     segmenter: SegmenterSettings = SegmenterSettings()
@@ -74,6 +79,19 @@ class SharedSettings(Settings):
     def _known(cls, name: str) -> str:
         return method_name(name)
 
+    @field_validator("demos")
+    @classmethod
+    def _name_or_folder(cls, demos: str | None) -> str | None:
+        if demos is None:
+            return None
+        name, count = source_and_count(demos.strip())
+        if not name or count == 0 or name.startswith(f"{EXPERT}:"):
+            raise ValueError("name a data set, or at least one episode, as in expert:20")
+        path = Path(name).expanduser()
+        if name != EXPERT and (path.exists() or name[0] in ".~"):
+            name = str(path.resolve())
+        return name if count is None else f"{name}:{count}"
+
     @model_validator(mode="after")
     def _consistent(self, info: ValidationInfo) -> Self:
         if self.env.size % 4:
@@ -85,6 +103,8 @@ class SharedSettings(Settings):
         if self.self_label.enabled and self.labels.folder is None:
             raise ValueError("self_label.enabled needs --labels DIR, a folder in DAVIS layout")
         needs = self.needs  # validates `custom`
+        if self.demos and needs.rollout:
+            raise ValueError(f"{self.method} learns only from its own steps, so it takes no demos")
         if self.self_label.enabled and needs.labels and not needs.segmenter:
             raise ValueError(f"self_label.enabled needs a teacher, and {self.method} trains none")
         return self

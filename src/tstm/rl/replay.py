@@ -40,6 +40,19 @@ class Batch:
     def action(self) -> Tensor:
         return self.actions[:, 0]
 
+    def mixed(self, other: "Batch", theirs: np.ndarray) -> "Batch":
+        """Rows of `other` where `theirs` is true, and its own elsewhere. Second views follow."""
+
+        def merged(own: Tensor, added: Tensor) -> Tensor:
+            marks = np.resize(theirs, len(own) + len(added))
+            order = marks.argsort(kind="stable").argsort()
+            return torch.cat([own, added])[upload(order, own.device)]
+
+        pairs = zip(vars(self).items(), vars(other).values(), strict=True)
+        return Batch(
+            **{name: merged(own, added) for (name, own), added in pairs if own is not None}
+        )
+
 
 def row_layout(feed: Feed, actions: int) -> Layout:
     """`age` counts steps since the reset; the next three belong to the step that led to the row."""
@@ -82,6 +95,14 @@ class Replay:
         self.count = self._first = self._episode = 0
         self.largest_reward, self.terminates = 0.0, False
         self._files: list[tuple[int, int]] = []
+        self._demos: Replay | None = None
+        self._demo_share = 0.0
+
+    def mix_in(self, demos: "Replay", share: float) -> None:
+        """From now on, this share of each sample comes from `demos`. No snapshot holds them."""
+        self._demos, self._demo_share = demos, share
+        self.largest_reward = max(self.largest_reward, demos.largest_reward)
+        self.terminates |= demos.terminates
 
     def add(self, rows: Rows, episode: int = 0) -> None:
         """Consecutive rows. Windows are built by index, so episodes must come one by one."""
@@ -123,7 +144,23 @@ class Replay:
         discount: float = 1,
         pairs: Pairs | None = None,
     ) -> Batch:
-        """Transitions drawn uniformly with replacement."""
+        """Transitions drawn uniformly with replacement.
+
+        Demonstrations are spread evenly, since methods augment the first rows of a batch.
+        """
+        theirs = np.diff(np.floor(np.arange(batch + 1) * self._demo_share)) > 0
+        if self._demos is None or not theirs.any():
+            return self._draw(batch, random, n_step, discount, pairs)
+
+        def draw(replay: Replay, marks: np.ndarray) -> Batch:
+            wanted = pairs and pairs._replace(count=int(marks[: pairs.count].sum()))
+            return replay._draw(int(marks.sum()), random, n_step, discount, wanted)
+
+        return draw(self, ~theirs).mixed(draw(self._demos, theirs), theirs)
+
+    def _draw(
+        self, batch: int, random: Randomness, n_step: int, discount: float, pairs: Pairs | None
+    ) -> Batch:
         first = self.oldest
         rows = random.numpy.integers(first, self.count - 1, batch)
         while len(last := np.flatnonzero(self.read("age", rows + 1) == 0)):

@@ -109,6 +109,8 @@ class ReplaySettings(Settings):
     """Agent steps kept. A shorter run takes only the memory that it needs."""
     on_disk: bool = False
     """Keep the frames in a file in the run's folder, and in memory only what there is room for."""
+    demo_share: float = Field(0.5, ge=0, lt=1)
+    """With `demos`: their share of each batch. 0 leaves them to the segmenter."""
 
 
 class EvaluationSettings(Settings):

@@ -18,6 +18,7 @@ from tstm.envs.base import PixelEnv
 from tstm.envs.tasks import Task
 from tstm.labels.source import Recorder
 from tstm.recipes.tree import Recipe
+from tstm.run.demo_stage import demos_of
 from tstm.run.identity import Source, source_of
 from tstm.tensors.device import pick_device
 
@@ -102,7 +103,8 @@ class TaskJob(Job):
     def recorder(self) -> Recorder:
         recipe = self.recipe
         play = recipe.seed, recipe.window, recipe.labels.hold
-        return Recorder(self.name, self.make_env, *play, recipe.env.camera_count)
+        demos = partial(demos_of, self)
+        return Recorder(self.name, self.make_env, *play, recipe.env.camera_count, demos)
 
     def inputs(self) -> dict[str, Any]:
         return super().inputs() | {"environment": self.facts.stored()}

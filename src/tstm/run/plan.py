@@ -11,7 +11,8 @@ BEFORE_REFINING = "rl/start"
 
 
 def plan(recipe: Recipe, with_rl: bool = True) -> Plan:
-    from tstm.run import rl_stage as rl  # these load torch
+    from tstm.run import demo_stage  # these load torch
+    from tstm.run import rl_stage as rl
     from tstm.run import segmenter_stages as seg
 
     needs, stages = recipe.needs, Plan()
@@ -23,8 +24,11 @@ def plan(recipe: Recipe, with_rl: bool = True) -> Plan:
             stages[prefix + role] = Stage(partial(seg.teach, prefix, role), after, reads, SNAPSHOT)
             after = (*after, prefix + role)
 
+    shown = ("demos",) if recipe.demos else ()
+    if shown:
+        stages["demos"] = Stage(demo_stage.gather, (), ("env", "demos"))
     if needs.segmenter or needs.labels:
-        stages["labels"] = Stage(seg.label, (), ("window", "env", "labels"))
+        stages["labels"] = Stage(seg.label, shown, ("window", "env", "labels"))
     if needs.segmenter:
         teach("", "labels")
         if recipe.self_label.enabled:
@@ -35,6 +39,7 @@ def plan(recipe: Recipe, with_rl: bool = True) -> Plan:
         return stages
     after: tuple[str, ...] = (recipe.first_student, "mask_check") if needs.segmenter else ()
     after += ("labels",) if needs.labels else ()
+    after += shown
     everything = tuple(type(recipe).model_fields)
     if recipe.refines:
         stages[BEFORE_REFINING] = Stage(rl.learn_until_refining, after, everything)

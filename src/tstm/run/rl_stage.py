@@ -12,10 +12,12 @@ from tstm.kernels.accelerate import accelerate
 from tstm.policy.acting import PixelPolicy
 from tstm.recipes.tree import Recipe
 from tstm.rl.collect import Collector
+from tstm.rl.demos import demo_replay
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.loop import Interim, Training, restore_parts
 from tstm.rl.replay import Replay
 from tstm.rl.scoring import Player, score_scenes
+from tstm.run.demo_stage import demos_of
 from tstm.run.job import TaskJob
 from tstm.run.policy_file import Trained, build_learner, save_trained, sized
 from tstm.run.scores import ScoreBook
@@ -93,6 +95,10 @@ def _train(
     disk = folder if recipe.replay.on_disk else None
     kept = 0 if rollout else min(recipe.steps, recipe.replay.capacity)
     replay = Replay(setup.feed, setup.actions, replay_rows(job), job.device, disk, kept)
+    if recipe.demos and (share := recipe.replay.demo_share):
+        random = Randomness(job.seed("demonstrations", "views"), job.device)
+        with cpu_threads(1):
+            replay.mix_in(demo_replay(demos_of(job), learner.policy, setup.feed, random), share)
     training = Training(folder, learner, setup, replay, loop, recipe.least_steps)
     done, policy = training.counters, learner.policy
     collector = Collector(

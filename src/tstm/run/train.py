@@ -22,6 +22,7 @@ from tstm.recipes.label_default import resolve_for
 from tstm.recipes.resolve import idle_settings, recipe_name
 from tstm.report.curves import write_curve
 from tstm.run.budget import check_budget
+from tstm.run.demo_stage import check_demos
 from tstm.run.evaluate import evaluate_missing
 from tstm.run.footage import Footage, is_for_real_frames, train_from_footage
 from tstm.run.gif import write_preview
@@ -88,6 +89,7 @@ def train(
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in idle)
         log.warning("This run %s, so it ignores %s.", why, flags)
     if run.stage_summary("rl") is None or "steps" in more:
+        check_demos(job)
         if source is not None:
             check_reusable(job, source, videos)
         if "labels" in stages and (source is None or job.recipe.refines):
@@ -133,6 +135,7 @@ def train_segmenter(
     task, recipe = cast(TaskLike, task), recipe or "quick"
     job, about = _prepare(task, recipe, named, settings, out, device, threads, kind="segmenter")
     check_record(job, about)
+    check_demos(job)
     _check_labels(job)
     check_budget(job, with_rl=False)
     with job.run.locked(), cpu_threads(job.threads):

@@ -49,7 +49,7 @@ class Checked:
 
     def reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         """Many environments ignore the seed, so it also goes to each generator that they hold."""
-        self._generators = GlobalGenerators(seed)
+        self._generators = GlobalGenerators(seed % 2**32)
         with self._calling("reset", RESET):
             _reseed(self.env, seed)
             result = self.env.reset(seed=seed)

@@ -76,6 +76,9 @@ class OwnEnv(PixelEnv):
     environment that has no other way to choose. A `borrowed` one is not closed.
     """
 
+    literal_seeds = False
+    """For playing a recording again: the seed of `reset` reaches the environment as it is."""
+
     def __init__(
         self,
         checked: Checked,
@@ -159,6 +162,24 @@ class OwnEnv(PixelEnv):
         paths = [eye.path for eye in self._eyes]
         entries = leaves(self._env.observation_space) if all(paths) else ()
         return tuple(entry_name(path) for path, _ in entries if path not in paths)
+
+    @property
+    def inner(self) -> gym.Env:
+        return self._env
+
+    @property
+    def observed_entries(self) -> tuple[str, ...]:
+        """Those that `read` needs. Empty if the frames do not come from observations."""
+        paths = [eye.path for eye in self._eyes if eye.path is not None]
+        return tuple(map(entry_name, paths + self._state.paths)) if paths else ()
+
+    def read(
+        self, observation: Any, info: Mapping[str, Any]
+    ) -> tuple[Frames, States | None, Parts | None]:
+        """A recorded moment's frame, state and parts, as far as it has them. Reset afterwards."""
+        self._observation, self._latest_info = observation, info
+        parts = self.parts() if self._masks_in_info and "mask" in info else None
+        return self._draw(), self.state() if self.state_size else None, parts
 
     def step(self, action: ArrayLike) -> tuple[Frames, float, bool, bool, dict[str, Any]]:
         self._success = None
@@ -299,7 +320,7 @@ class OwnEnv(PixelEnv):
         for _ in range(max(due - self._resets, 1)):
             with self._disturbed():
                 self._observation, self._latest_info = self._checked.reset(
-                    start_seed(seed, episode)
+                    seed if self.literal_seeds else start_seed(seed, episode)
                 )
             self._resets += 1
         self._success = success_so_far(None, self._latest_info)

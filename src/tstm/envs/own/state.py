@@ -40,6 +40,7 @@ class StateFormat:
             if not kept.start < kept.stop <= size:
                 raise UserError(f"--env.state {given} is not within that entry's 0:{size}.")
             self._entries.append((path, size, kept))
+        self.paths = [path for path, *_ in self._entries]
 
     def read(self, observation: Any) -> States:
         """A new array, so the environment is free to reuse its own."""
