@@ -2,13 +2,15 @@
 
     python robot.py policy.onnx frames.npy     # uint8 [T, H, W, 3], as your camera gives them
 
-On a robot, copy `Controller`, and call it with each frame.
+On a robot, copy `Controller`, and call it with each frame. A policy with several cameras takes a
+list of frames, in the order of `cameras`, and one with a state takes that second.
 """
 
 import functools
 import json
 import os
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -24,29 +26,44 @@ class Controller:
         about = self.session.get_modelmeta().custom_metadata_map
         self.length, self.size = int(about["window"]), int(about["size"])
         self.limits = json.loads(about["coverage_limits"])
+        self.cameras = json.loads(about.get("cameras", "[]"))
+        self.crops = json.loads(about.get("crops", "[[0, 0, 1, 1]]"))
+        self.rows = slice(None, None, -1 if json.loads(about["flip"]) else 1)
         self.names = [output.name for output in self.session.get_outputs()]
         self.reset()
 
     def reset(self) -> None:
         """Call it at the start of each episode."""
         self.window: list[np.ndarray] = []
-        further = self.session.get_inputs()[1:]
-        self.state = {i.name: np.zeros((1, i.shape[1]), np.float32) for i in further}
+        caches = [i for i in self.session.get_inputs() if i.name == "cache"]
+        self.kept = {i.name: np.zeros((1, i.shape[1]), np.float32) for i in caches}
 
-    def __call__(self, frame: np.ndarray) -> tuple[np.ndarray, str | None]:
-        """The action in the environment's units, and "empty" or "full" if the mask has failed."""
-        if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
-            raise ValueError(f"A frame is uint8 [H, W, 3], not {frame.dtype} {list(frame.shape)}.")
-        frame = shrink(frame, self.size)
+    def __call__(
+        self, frame: np.ndarray | Sequence[np.ndarray], state: np.ndarray | None = None
+    ) -> tuple[np.ndarray, str | None]:
+        """The action in the environment's units, and "empty" or "full" if a mask has failed."""
+        if len(self.crops) > 1:
+            frame = np.stack([self.fitted(*pair) for pair in zip(frame, self.crops, strict=True)])
+        else:
+            frame = self.fitted(np.asarray(frame), self.crops[0])
         self.window = [*self.window[1:], frame] if self.window else [frame] * self.length
-        inputs = {"frames": np.stack(self.window)[None], **self.state}
+        inputs = {"frames": np.stack(self.window)[None], **self.kept}
+        if state is not None:
+            inputs["state"] = np.asarray(state, np.float32)[None]
         outputs = dict(zip(self.names, self.session.run(None, inputs), strict=True))
-        self.state = {name: outputs[f"next_{name}"] for name in self.state}
+        self.kept = {name: outputs[f"next_{name}"] for name in self.kept}
         fault = None
         if self.limits:  # a method without a segmenter has no mask to watch
-            (low, high), coverage = self.limits, outputs["coverage"][0]
-            fault = "empty" if coverage < low else "full" if coverage > high else None
+            (low, high), coverage = self.limits, outputs["coverage"]
+            fault = "empty" if coverage.min() < low else "full" if coverage.max() > high else None
         return outputs["action"][0], fault
+
+    def fitted(self, frame: np.ndarray, crop: list[float]) -> np.ndarray:
+        """Cropped and scaled as in training."""
+        if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+            raise ValueError(f"A frame is uint8 [H, W, 3], not {frame.dtype} {list(frame.shape)}.")
+        left, top, right, bottom = np.rint(np.multiply(crop, 2 * frame.shape[1::-1])).astype(int)
+        return shrink(frame[self.rows][top:bottom, left:right][self.rows], self.size)
 
 
 def shrink(frame: np.ndarray, size: int) -> np.ndarray:

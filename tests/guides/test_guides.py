@@ -12,6 +12,7 @@ from footage import pictures, save_sequence, save_video
 
 import tstm
 from tstm.cli.main import main
+from tstm.envs.render.gl import prepare_gl
 from tstm.recipes.resolve import ALIASES, all_settings
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -41,7 +42,8 @@ def desk(tmp_path, monkeypatch):
         monkeypatch.setitem(vars(tstm), name, small)
     known = set(gym.registry)
     yield tmp_path
-    sys.modules.pop("my_env", None)
+    for module in ("my_env", "my_arm"):
+        sys.modules.pop(module, None)
     for name in set(gym.registry) - known:
         del gym.registry[name]
 
@@ -87,7 +89,22 @@ def test_the_guides_run_in_order(desk):
     assert names["action"].shape == (1, 2) and abs(names["action"]).max() <= 5
 
 
-@pytest.mark.parametrize("page", [*GUIDES, *OTHERS, "footage.md"])
+@pytest.mark.filterwarnings("ignore::UserWarning")  # Minari's, that the data set has no author
+def test_the_arm_goes_from_its_simulator_to_an_exported_policy(desk, monkeypatch):
+    pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(desk / "sets"))
+    prepare_gl()  # as if the simulator's own process had imported it
+
+    def shorter(text):
+        return text.replace("--steps 3000", "--steps 30").replace("range(20)", "range(2)")
+
+    names = follow(desk, "robot-arm.md", edit=shorter)
+    assert names["window"].shape == (5, 2, 32, 32, 3) and names["action"].shape == (2,)
+    assert all(episode.rewards[-1] > 0.99 for episode in names["episodes"])
+    assert '"episodes": 2' in (desk / "runs/arm/demos/done.json").read_text()
+
+
+@pytest.mark.parametrize("page", [*GUIDES, *OTHERS, "footage.md", "robot-arm.md"])
 def test_every_flag_that_a_page_names_exists(page, capsys):
     for command in ("train", "eval", "export", "mask", "label", "data get"):
         main([*command.split(), "--help"])

@@ -1,5 +1,6 @@
 """Several cameras and a state vector, from the environment to the policy's actions."""
 
+import runpy
 import sys
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from two_eyes import SENSES, SIZE, STEPS, TASK
 import tstm
 from tstm.cli.main import main
 from tstm.core.seeds import derive_seed
+from tstm.envs.base import start_seed
 from tstm.envs.driver import Driver, observed
 from tstm.envs.tasks import find_task
 from tstm.labels.source import Recorder
@@ -64,6 +66,53 @@ def test_it_learns_a_task_that_needs_the_state_and_both_cameras(learned):
     true = tstm.evaluate(learned, scenes=["train"], episodes=3, true_masks=True, threads=1)
     assert true["scenes"]["train"]["mean"] > 0.7 * STEPS
     assert (learned.path / "preview.gif").exists()
+
+
+def test_its_export_gives_the_same_actions_masks_and_scores(learned, tmp_path):
+    about = tstm.export(learned, path := tmp_path / "eyes.onnx")
+    assert list(about["inputs"]) == ["frames", "state", "cache"]
+    assert "2 cameras (side, wrist)" in about["inputs"]["frames"]
+    ours, exported = tstm.load_policy(learned), tstm.load_policy(path)
+    windows, states = senses(
+        tstm.make_env(TASK, size=SIZE, cameras="side,wrist", state="joints"), 9
+    )
+    wanted = ours.act(windows, states)
+    assert np.ptp(wanted, axis=0).min() > 1
+    np.testing.assert_allclose(exported.act(windows, states), wanted, atol=1e-3)
+    for i in range(len(windows)):  # one by one, through the cache
+        np.testing.assert_allclose(exported.act(windows[[i]], states[[i]])[0], wanted[i], atol=1e-3)
+    np.testing.assert_allclose(
+        exported.act(windows[-1:], states[:1]), ours.act(windows[-1:], states[:1]), atol=1e-3
+    )
+    masks = [tstm.load_segmenter(each).segment(windows[:, :, 1]) for each in (learned, path)]
+    assert (masks[0] != masks[1]).mean() < 1e-3
+    score, own = (s["scenes"]["train"] for s in (tstm.evaluate(path, threads=1), learned.scores))
+    assert score["returns"] == pytest.approx(own["returns"], abs=0.01)
+    assert score["mask_iou"] == pytest.approx(own["mask_iou"], abs=0.01)
+    with pytest.raises(tstm.UserError, match="takes a state"):
+        exported.act(windows)
+
+
+def test_the_robots_controller_crops_and_stacks_as_training_did(tmp_path):
+    seeing = {"flip": True, "crop": "0,0,1,0.75,0.25,0.25,1,1"}
+    settings = SENSES | tiny("sac", "smoke") | {f"env.{name}": v for name, v in seeing.items()}
+    options = {"method": "sac", "recipe": "smoke", "threads": 1, "evaluate": False}
+    run = tstm.train(
+        TASK,
+        settings=settings | {"view.shrink": 1, "env.size": 32},
+        out=tmp_path / "run",
+        **options,
+    )
+    tstm.export(run, tmp_path / "eyes.onnx")
+    robot = runpy.run_path(str(Path(__file__).parents[2] / "examples/robot.py"))
+    controller, policy = robot["Controller"](str(tmp_path / "eyes.onnx")), tstm.load_policy(run)
+    env = tstm.make_env(TASK, cameras="side,wrist", state="joints", size=SIZE, **seeing)
+    frames, info = env.reset(seed=1)
+    seen, _ = two_eyes.TwoEyes().reset(seed=start_seed(1, 1))
+    action, _ = controller([seen[name] for name in controller.cameras], seen["joints"])
+    np.testing.assert_array_equal(controller.window[-1][:, ::-1], frames)
+    wanted = policy.act(np.stack([frames] * policy.window)[None], info["state"][None])[0]
+    np.testing.assert_allclose(action, 2 * wanted, atol=1e-3)
 
 
 def test_a_policy_refuses_what_it_would_misread(learned):

@@ -57,6 +57,11 @@ class About(Metadata):
     method: str
     channel_order: str
     flip: bool
+    cameras: list[str] = []
+    """Their names, if they have any, in the order of the frames."""
+    crops: list[list[float]] = [[0, 0, 1, 1]]
+    """For each camera: left, top, right and bottom, as shares of the upright picture."""
+    state_size: int = 0
     action_low: list[float]
     action_high: list[float]
     action_repeat: int
@@ -73,13 +78,20 @@ class About(Metadata):
 
     def descriptions(self) -> dict[str, str]:
         rows = "bottom row first" if self.flip else "top row first"
+        several = len(self.cameras) > 1
+        each = f", {len(self.cameras)} cameras ({', '.join(self.cameras)})" if several else ""
+        whole = all(crop == [0, 0, 1, 1] for crop in self.crops)
+        kept = "the whole picture" if whole else "the part of the picture that crops names"
+        entries = ", ".join(self.env.get("state", ())) or "the task's own state"
         return {
             "frames": (
-                f"uint8 0..255 [batch, {self.window} frames, height {self.size}, width "
+                f"uint8 0..255 [batch, {self.window} frames{each}, height {self.size}, width "
                 f"{self.size}, {self.channel_order.upper()}], oldest frame first, {rows}. Scale "
-                "the whole picture by area averaging, without cropping. At an episode's start, "
+                f"{kept} by area averaging{', without cropping' * whole}. At an episode's start, "
                 "its first frame fills every slot."
             ),
+            "state": f"float32 [batch, {self.state_size}], with the newest frame, unscaled: "
+            f"{entries}.",
             "cache": "float32. The last step's next_cache; zeros start an episode. It only saves "
             "time: a cache that does not belong to these frames is ignored.",
             "action": (
@@ -88,9 +100,10 @@ class About(Metadata):
                 "then take the next frame."
             ),
             "next_cache": "float32. The next step's cache.",
-            "coverage": "float32 [batch]. The share of the newest frame that its mask keeps. "
-            "Outside coverage_limits, do not trust the action.",
-            "mask": f"bool [batch, {self.size}, {self.size}]. The newest frame's mask, {rows}.",
+            "coverage": f"float32 [batch{each}]. The share of the newest frame that its mask "
+            "keeps. Outside coverage_limits, do not trust the action.",
+            "mask": f"bool [batch{each}, {self.size}, {self.size}]. The newest frame's mask, "
+            f"{rows}.",
         }
 
 

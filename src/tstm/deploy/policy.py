@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tstm.core.errors import UserError
-from tstm.core.types import Actions, Frames, Masks, check_windows
+from tstm.core.types import Actions, Frames, Masks, States, check_windows, checked_state
 from tstm.deploy.about import About, holds_segmenter
 from tstm.deploy.session import open_session
 
@@ -26,7 +26,9 @@ class ExportedPolicy:
         self.about = About.read(entries, path)
         self.window, self.size = self.about.window, self.about.size
         self._names = [output.name for output in self._session.get_outputs()]
-        self._cache_size = next((i.shape[1] for i in self._session.get_inputs()[1:]), None)
+        self._cameras = len(self.about.cameras) or 1
+        shapes = {each.name: each.shape for each in self._session.get_inputs()}
+        self._cache_size = shapes["cache"][1] if "cache" in shapes else None
         self._cache: NDArray[np.float32] | None = None
         self._last: tuple[Frames, dict[str, NDArray[Any]]] | None = None
 
@@ -37,10 +39,12 @@ class ExportedPolicy:
     def has_masks(self) -> bool:
         return "mask" in self._names
 
-    def run(self, windows: Frames) -> dict[str, NDArray[Any]]:
+    def run(self, windows: Frames, state: States | None = None) -> dict[str, NDArray[Any]]:
         """The outputs by name, for windows as the environment delivers its frames."""
-        check_windows(windows, self.window, self.size, str(self.path))
+        check_windows(windows, self.window, self.size, str(self.path), self._cameras)
         inputs: dict[str, NDArray[Any]] = {"frames": np.ascontiguousarray(windows)}
+        for given in checked_state(state, len(windows), self.about.state_size, str(self.path)):
+            inputs["state"] = given
         if self._cache_size:
             cache = self._cache
             if cache is None or len(cache) != len(windows):
@@ -50,24 +54,36 @@ class ExportedPolicy:
         self._cache = outputs.pop("next_cache", None)
         return outputs
 
-    def act(self, windows: Frames) -> Actions:
-        """Upright RGB windows [B, k, H, W, 3] to actions [B, A] in [-1, 1]."""
+    def act(self, windows: Frames, state: States | None = None) -> Actions:
+        """Upright RGB windows [B, k, *camera_axis, H, W, 3], and any state, to actions in [-1, 1]."""
         low, high = np.array(self.about.action_low), np.array(self.about.action_high)
-        offset = 2 * self._run_upright(windows)["action"].astype(np.float64) - (high + low)
+        action = self._run_upright(windows, state)["action"]
+        offset = 2 * action.astype(np.float64) - (high + low)
         return (offset / np.where(high > low, high - low, 1)).clip(-1, 1).astype(np.float32)
 
     def segment(self, windows: Frames) -> Masks:
-        """Upright RGB windows [B, k, H, W, 3] to the newest frame's mask [B, H, W]."""
-        masks = self._run_upright(windows)["mask"]
+        """One camera's upright RGB windows [B, k, H, W, 3] to the newest mask [B, H, W]."""
+        check_windows(windows, self.window, self.size, str(self.path))
+        count, width = len(windows), self.about.state_size
+        if self._cameras > 1:  # they share the segmenter, so any window may take any one's place
+            rows = np.arange(count + -count % self._cameras) % count
+            windows = windows[rows.reshape(-1, self._cameras)].swapaxes(1, 2)
+        state = np.zeros((len(windows), width), np.float32) if width else None
+        masks = self._run_upright(windows, state)["mask"].reshape(-1, self.size, self.size)[:count]
         return (masks[:, ::-1] if self.about.flip else masks).copy()
 
-    def _run_upright(self, windows: Frames) -> dict[str, NDArray[Any]]:
-        """Asking for both mask and action of a window runs the graph once."""
-        check_windows(windows, self.window, self.size, str(self.path))
+    def _run_upright(self, windows: Frames, state: States | None) -> dict[str, NDArray[Any]]:
+        """Asking for both mask and action of a window runs the graph once, if it has no state."""
+        check_windows(windows, self.window, self.size, str(self.path), self._cameras)
         last = self._last  # read once, since another thread may replace it
-        if last is None or not np.array_equal(last[0], windows):
+        if (
+            last is None
+            or self.about.state_size
+            or state is not None
+            or not np.array_equal(last[0], windows)
+        ):
             delivered = np.flip(windows, -3) if self.about.flip else windows
             if self.about.channel_order == "bgr":
                 delivered = delivered[..., ::-1]
-            last = self._last = windows.copy(), self.run(delivered)
+            last = self._last = windows.copy(), self.run(delivered, state)
         return last[1]

@@ -7,6 +7,7 @@ out as a cache. It only saves time: one that does not belong to the window is co
 import torch
 from torch import Tensor, nn
 
+from tstm.core.types import camera_axis
 from tstm.exporting.layers import WideDecoder, for_onnxruntime
 from tstm.run.policy_file import Trained
 from tstm.segment.compact_network import CompactNetwork
@@ -14,7 +15,7 @@ from tstm.segment.network import Seen
 
 
 class Step(nn.Module):
-    """Windows are uint8 [B, k, H, W, 3], as the environment delivers its frames.
+    """Windows are uint8 [B, k, *camera_axis, H, W, 3], as the environment delivers its frames.
 
     `inputs` holds an example of each argument by name, and `outputs` the names of the results.
     """
@@ -30,24 +31,43 @@ class Step(nn.Module):
         # Whole numbers so small that a row's weighted sum is exact in float32.
         limit, random = 2**24 // (255 * 3 * env.size), torch.Generator().manual_seed(0)
         self.weights = torch.randint(1, limit, (3 * env.size, 1), generator=random).float()
-        windows = torch.zeros(2, policy.window, env.size, env.size, 3, dtype=torch.uint8)
+        self.cameras = camera_axis(env.camera_count)
+        windows = torch.zeros(2, policy.window, *self.cameras, env.size, env.size, 3).byte()
         self.inputs, self.outputs = {"frames": windows}, ["action"]
+        if width := self.perception.state_size:
+            self.inputs["state"] = torch.zeros(2, width)
         self.wide = None
         if type(self.segmenter) is CompactNetwork and env.size % 4 == 0:
             self.wide = WideDecoder(self.segmenter)
         if self.segmenter is not None:
             self.outputs += ["coverage", "mask"]
-            self.shape = self._features(self._upright(windows.float())).shape[2:]
+            self.shape = self._features(
+                self._upright(self.perception.apart(windows).float())
+            ).shape[2:]
             if cache and policy.window > 1:
                 length = (policy.window - 1) * (env.size + self.shape.numel())
-                self.inputs["cache"] = torch.zeros(2, length)
+                self.inputs["cache"] = torch.zeros(2, env.camera_count * length)
                 self.outputs.insert(1, "next_cache")
 
-    def forward(self, frames: Tensor, cache: Tensor | None = None) -> tuple[Tensor, ...]:
+    def forward(
+        self, frames: Tensor, second: Tensor | None = None, third: Tensor | None = None
+    ) -> tuple[Tensor, ...]:
+        """The state and the cache follow the frames, as far as `inputs` has them."""
+        state, cache = ([second], third) if self.perception.state_size else ([], second)
         windows = frames.float()  # first: TensorRT takes uint8 only into a Cast
+        if self.cameras and cache is not None:
+            cache = cache.unflatten(1, (*self.cameras, -1)).flatten(0, 1)
+        views, *rest = self._see(self.perception.apart(windows), cache)
+        if self.cameras:
+            rest = [each.unflatten(0, (-1, *self.cameras)) for each in rest]
+            rest[0:1] = rest[0:1] if cache is None else [rest[0].flatten(1)]
+        return self._in_own_units(self.actor(self.perception.together(views), *state)), *rest
+
+    def _see(self, windows: Tensor, cache: Tensor | None) -> tuple[Tensor, ...]:
+        """For one camera's windows: their views, then the outputs that follow the action."""
         if self.segmenter is None:
             newest = self._upright(_last(windows, self.stack))
-            return (self._action(self.perception.view(newest, None)),)
+            return (self.perception.view(newest, None),)
         if cache is None:
             upright = self._upright(windows)
             return self._finish(_last(upright, self.stack), self._features(upright))
@@ -62,8 +82,8 @@ class Step(nn.Module):
         upright = self._upright(_last(windows, self.stack))
         new = self._features(_last(upright, 1))
         features = torch.cat([past.unflatten(1, (-1, *self.shape)), new], 1)
-        action, *rest = self._finish(upright, features)
-        return action, torch.cat([sums[:, self.size :], features[:, 1:].flatten(1)], 1), *rest
+        views, *rest = self._finish(upright, features)
+        return views, torch.cat([sums[:, self.size :], features[:, 1:].flatten(1)], 1), *rest
 
     def _features(self, frames: Tensor) -> Tensor:
         assert self.segmenter is not None
@@ -78,7 +98,7 @@ class Step(nn.Module):
         return pictures.flip(-2) if self.flip else pictures
 
     def _finish(self, frames: Tensor, features: Tensor) -> tuple[Tensor, ...]:
-        """`SegmenterNetwork.finish` and all that follows it. `frames` are those of the stack."""
+        """`SegmenterNetwork.finish` and the views. `frames` are those of the stack."""
         assert self.segmenter is not None
         hidden = [step.flatten(0, 1) for step in features.split(1, 1)]
         for lstm in self.segmenter.lstms:
@@ -92,11 +112,10 @@ class Step(nn.Module):
         maps = None
         if self.perception.parts:
             maps = self.segmenter.part_head(states + newest).unflatten(0, (-1, self.stack))
-        action = self._action(self.perception.read(frames, Seen(logits, maps))[0])
-        return action, mask.float().mean((1, 2)), self._flipped(mask)
+        views, _ = self.perception.read(frames, Seen(logits, maps))
+        return views, mask.float().mean((1, 2)), self._flipped(mask)
 
-    def _action(self, views: Tensor) -> Tensor:
-        unit = self.actor(views)
+    def _in_own_units(self, unit: Tensor) -> Tensor:
         scaled = (self.high + self.low) / 2 + unit * ((self.high - self.low) / 2)
         return torch.minimum(torch.maximum(scaled, self.low), self.high)
 

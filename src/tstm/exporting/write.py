@@ -12,9 +12,10 @@ from tstm.core.errors import UserError, require_extra
 from tstm.core.files import atomic_path
 from tstm.core.runs import RunFolder
 from tstm.core.trust import Trusted
-from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL
+from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, camera_axis
 from tstm.deploy.about import About
 from tstm.deploy.policy import ExportedPolicy, is_exported
+from tstm.envs.base import EnvSettings
 from tstm.media.leaves import DeadLeaves
 from tstm.run.identity import seen_videos
 from tstm.run.policy_file import Trained, load_trained
@@ -56,12 +57,14 @@ def export(
 
 
 def _holds(path: Path, trained: Trained) -> bool:
-    with suppress(UserError):
+    with suppress(UserError, ValueError):
         exported = ExportedPolicy(path)
         names = {"task", "method", "training_seed", "env", "action_low", "action_high"}
+        names |= {"state_size"}
         theirs, ours = (
             about.model_dump(include=names) for about in (exported.about, _about(trained))
         )
+        theirs["env"] = EnvSettings(**theirs["env"]).model_dump(mode="json")  # with later settings
         return theirs == ours and _gap(trained, exported) <= _TOLERANCE
     return False
 
@@ -96,6 +99,9 @@ def _about(trained: Trained) -> About:
         size=recipe.env.size,
         channel_order=recipe.env.channel_order,
         flip=recipe.env.flip,
+        cameras=list(recipe.env.cameras),
+        crops=[list(recipe.env.crop_of(i)) for i in range(recipe.env.camera_count)],
+        state_size=facts.state_size or 0,
         action_low=facts.action_low,
         action_high=facts.action_high,
         action_repeat=facts.action_repeat,
@@ -119,10 +125,14 @@ def _compare(trained: Trained, path: Path) -> None:
 
 def _gap(trained: Trained, exported: ExportedPolicy) -> float:
     window, size = trained.policy.window, trained.recipe.env.size
-    frames = DeadLeaves().draw(np.random.default_rng(0), window + _TRIAL_WINDOWS, size)
+    seen, random = trained.policy.perception, np.random.default_rng(0)
+    frames = DeadLeaves().draw(random, seen.cameras * (window + _TRIAL_WINDOWS), size)
+    frames = frames.reshape(-1, *camera_axis(seen.cameras), size, size, 3)
+    state = random.normal(size=(1, seen.state_size)).astype(np.float32) if seen.state_size else None
     windows = [frames[None, start : start + window] for start in range(_TRIAL_WINDOWS)]
     free = np.less(trained.facts.action_low, trained.facts.action_high)
-    gaps = [np.abs(free * (exported.act(w) - trained.policy.act(w))).max() for w in windows]
+    errors = [exported.act(w, state) - trained.policy.act(w, state) for w in windows]
+    gaps = [np.abs(free * error).max() for error in errors]
     # The median, since rounding can move a pixel across a hard mask's threshold.
     return float(np.median(gaps))
 

@@ -172,7 +172,7 @@ def _from_file(path: Path) -> _Subject:
     seed, bounds = evaluation_seed(about.training_seed), (about.action_low, about.action_high)
     protocol = Protocol(about.task, None, about.evaluation_episodes, seed)
     seen, step = about.background_videos, about.unfinished_at
-    fit = env, bounds, 0
+    fit = env, bounds, about.state_size
     return _Subject(path, about.method, protocol, *fit, policy, segmenter, seen, False, step)
 
 
