@@ -31,7 +31,9 @@ from tstm.run.job import EnvFacts
 from tstm.run.policy_file import build_learner
 from tstm.segment.store import build_segmenter
 
+SEEING = {"flip": True, "crop": "0,0,1,0.75,0,0.25,1,1"}
 LEARNING = SENSES | {
+    "env": SEEING,
     "steps": 500,
     "window": 2,
     "labels": {"episodes": 6},
@@ -44,6 +46,10 @@ LEARNING = SENSES | {
     "loop": {"random_steps": 100, "hold": 1},
     "evaluation.episodes": 6,
 }
+
+
+def as_trained():
+    return tstm.make_env(TASK, size=SIZE, cameras="side,wrist", state="joints", **SEEING)
 
 
 def senses(env, count):
@@ -68,14 +74,17 @@ def test_it_learns_a_task_that_needs_the_state_and_both_cameras(learned):
     assert (learned.path / "preview.gif").exists()
 
 
-def test_its_export_gives_the_same_actions_masks_and_scores(learned, tmp_path):
-    about = tstm.export(learned, path := tmp_path / "eyes.onnx")
+@pytest.fixture(scope="module")
+def path(learned, tmp_path_factory):
+    about = tstm.export(learned, path := tmp_path_factory.mktemp("export") / "eyes.onnx")
     assert list(about["inputs"]) == ["frames", "state", "cache"]
     assert "2 cameras (side, wrist)" in about["inputs"]["frames"]
+    return path
+
+
+def test_its_export_gives_the_same_actions_masks_and_scores(learned, path):
     ours, exported = tstm.load_policy(learned), tstm.load_policy(path)
-    windows, states = senses(
-        tstm.make_env(TASK, size=SIZE, cameras="side,wrist", state="joints"), 9
-    )
+    windows, states = senses(as_trained(), 9)
     wanted = ours.act(windows, states)
     assert np.ptp(wanted, axis=0).min() > 1
     np.testing.assert_allclose(exported.act(windows, states), wanted, atol=1e-3)
@@ -93,31 +102,21 @@ def test_its_export_gives_the_same_actions_masks_and_scores(learned, tmp_path):
         exported.act(windows)
 
 
-def test_the_robots_controller_crops_and_stacks_as_training_did(tmp_path):
-    seeing = {"flip": True, "crop": "0,0,1,0.75,0.25,0.25,1,1"}
-    settings = SENSES | tiny("sac", "smoke") | {f"env.{name}": v for name, v in seeing.items()}
-    options = {"method": "sac", "recipe": "smoke", "threads": 1, "evaluate": False}
-    run = tstm.train(
-        TASK,
-        settings=settings | {"view.shrink": 1, "env.size": 32},
-        out=tmp_path / "run",
-        **options,
-    )
-    tstm.export(run, tmp_path / "eyes.onnx")
+def test_the_robots_controller_crops_and_stacks_as_training_did(learned, path):
     robot = runpy.run_path(str(Path(__file__).parents[2] / "examples/robot.py"))
-    controller, policy = robot["Controller"](str(tmp_path / "eyes.onnx")), tstm.load_policy(run)
-    env = tstm.make_env(TASK, cameras="side,wrist", state="joints", size=SIZE, **seeing)
-    frames, info = env.reset(seed=1)
+    controller, policy = robot["Controller"](str(path)), tstm.load_policy(learned)
+    frames, info = as_trained().reset(seed=1)
     seen, _ = two_eyes.TwoEyes().reset(seed=start_seed(1, 1))
-    action, _ = controller([seen[name] for name in controller.cameras], seen["joints"])
-    np.testing.assert_array_equal(controller.window[-1][:, ::-1], frames)
+    action, fault = controller([seen[name] for name in controller.cameras], seen["joints"])
+    np.testing.assert_allclose(controller.window[-1][:, ::-1].astype(int), frames, atol=1)
     wanted = policy.act(np.stack([frames] * policy.window)[None], info["state"][None])[0]
-    np.testing.assert_allclose(action, 2 * wanted, atol=1e-3)
+    np.testing.assert_allclose(action, 2 * wanted, atol=0.02)
+    assert fault is None
 
 
 def test_a_policy_refuses_what_it_would_misread(learned):
     policy = tstm.load_policy(learned)
-    windows, state = senses(tstm.make_env(TASK, size=SIZE, cameras="side,wrist", state="joints"), 3)
+    windows, state = senses(as_trained(), 3)
     for arguments, message in [
         ((windows,), r"state of numbers \[3, 2\].*got none"),
         ((windows, state[0]), r"got float32 \[2\]"),

@@ -55,7 +55,7 @@ class ExportedPolicy:
         return outputs
 
     def act(self, windows: Frames, state: States | None = None) -> Actions:
-        """Upright RGB windows [B, k, *camera_axis, H, W, 3], and any state, to actions in [-1, 1]."""
+        """Upright RGB windows, and any state, to actions in [-1, 1], as `Policy.act` says."""
         low, high = np.array(self.about.action_low), np.array(self.about.action_high)
         action = self._run_upright(windows, state)["action"]
         offset = 2 * action.astype(np.float64) - (high + low)
