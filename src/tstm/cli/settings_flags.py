@@ -114,7 +114,7 @@ def _add_settings(parser: argparse.ArgumentParser, words: list[str]) -> None:
     from tstm.recipes.resolve import ALIASES, all_settings
 
     own, known = set(re.findall(r"--[\w.-]+", parser.format_usage())), all_settings()
-    switches = {flag(name) for name, field in known.items() if field.annotation is bool}
+    switches = {flag(name) for name, field in known.items() if field.annotation in (bool, bool | None)}
     generated = set(map(flag, [*known, *ALIASES])) - own
     # Those of a module:Class method, and slips, which the recipe answers with its nearest setting.
     others = {found[0] for word in words if (found := re.match("--[^=]+", word))} - generated - own

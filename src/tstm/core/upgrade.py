@@ -16,6 +16,7 @@ FORMAT = 2
 Flat = dict[str, Any]
 
 _ADDED_IN_2: dict[str, Any] = {
+    "env": {"cameras": [], "state": [], "crop": [], "bodies": []},
     "labels": {"davis.hold_out": "sequences"},
     "segmenter": {
         "parts": 0,
@@ -27,6 +28,7 @@ _ADDED_IN_2: dict[str, Any] = {
     },
     "networks": {"normalise": False},
     "loop": {"envs": 1, "noise_hold": 1},
+    "replay": {"demo_share": 0.5},
 }
 """By branch, with the values that do what format 1 did."""
 
@@ -50,7 +52,7 @@ def _from_1(flat: Flat) -> Flat:
     added = {k: v for k, v in (later | rates).items() if k.rpartition(".")[0] in branches}
     tops = {name.partition(".")[0] for name in flat}
     added |= flatten({top: new for top, new in _ADDED_IN_2.items() if top in tops})
-    added |= {"least_steps": None} if "steps" in flat else {}
+    added |= {"least_steps": None, "demos": None} if "steps" in flat else {}
     source = flat.get("labels.source", "simulator")
     used = source if source in ("simulator", "motion", "flow") else "davis"
     unused = tuple(f"labels.{name}." for name in ("motion", "flow", "davis") if name != used)

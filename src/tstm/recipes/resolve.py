@@ -226,6 +226,7 @@ def _entries(table: dict[str, Any], group: str, name: str, origin: str) -> list[
     entries = table.get(group, {})
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         raise UserError(f"In {origin}, `{group}` must hold tables such as [{group}.{name}].")
+    name = name.partition("(")[0]  # a task's table serves it with any arguments
     short = name.rpartition(":")[2]  # a user's file may leave the module out
     if group != "tasks" or origin.startswith(_BUILT) or canonical(short) in _BENCHMARKS:
         short = name
