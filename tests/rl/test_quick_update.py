@@ -37,7 +37,7 @@ def plain(layers, inputs):
 def encode(critic, glimpses, learns):
     """Each glimpse's code and places: their changes times 1.5, then the newest.
 
-    The first batch that a critic `learns` from sets its means and variances. Before, they are 0 and 1.
+    The first batch that a critic `learns` from sets its means and variances, from 0 and 1.
     """
 
     def scaled(values, seen, floor):

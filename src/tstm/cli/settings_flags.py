@@ -26,7 +26,7 @@ FIRST = {
     "evaluation.episodes": ("N", "in each scene"),
 }
 """The settings that matter first. Help shows them without loading the tree, which takes a while."""
-TASK = "reach, a dm_control task such as walker_walk, or a Gymnasium id"
+TASK = "reach, a task such as walker_walk or metaworld_door_open, or a Gymnasium id"
 _NAMED = {"steps": int, "seed": int, "method": str}
 """Parameters of their own in `tstm.train`, and so not among the `overrides`."""
 _TRUTH = re.compile(r"(true|false|yes|no|on|off|[tfyn01])(,|$)", re.IGNORECASE)
@@ -114,7 +114,9 @@ def _add_settings(parser: argparse.ArgumentParser, words: list[str]) -> None:
     from tstm.recipes.resolve import ALIASES, all_settings
 
     own, known = set(re.findall(r"--[\w.-]+", parser.format_usage())), all_settings()
-    switches = {flag(name) for name, field in known.items() if field.annotation in (bool, bool | None)}
+    switches = {
+        flag(name) for name, field in known.items() if field.annotation in (bool, bool | None)
+    }
     generated = set(map(flag, [*known, *ALIASES])) - own
     # Those of a module:Class method, and slips, which the recipe answers with its nearest setting.
     others = {found[0] for word in words if (found := re.match("--[^=]+", word))} - generated - own
