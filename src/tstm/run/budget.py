@@ -13,7 +13,7 @@ from tstm.rl.loop import KEPT_REPLAY
 from tstm.rl.replay import row_bytes, row_layout
 from tstm.run.job import Job, TaskJob
 from tstm.run.policy_file import build_learner, build_perception
-from tstm.run.rl_stage import replay_rows
+from tstm.run.rl_stage import loop_of, replay_rows
 from tstm.segment.fit import CPU_PASS
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import build_segmenter
@@ -77,8 +77,9 @@ def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
         segmenter = build_segmenter(recipe.segmenter.student, recipe.window, size, parts=parts)
     perception = build_perception(recipe, job.facts, segmenter)
     feed, rows = make_feed(perception, needs.second_view, job.images), replay_rows(job)
-    if with_rl and not job.run.record_file.exists():
-        feed.check(recipe.loop.round if recipe.loop.envs == 1 else job.facts.episode_steps)
+    loop = loop_of(job)
+    if with_rl and loop.envs == 1 and not job.run.record_file.exists():
+        feed.check(loop.round)
     layout = row_layout(feed, len(job.facts.action_low))
     frames = 0
     if needs.segmenter or needs.labels:

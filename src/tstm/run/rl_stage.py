@@ -17,6 +17,7 @@ from tstm.rl.learner import Learner, Setup
 from tstm.rl.loop import Interim, Training, restore_parts
 from tstm.rl.replay import Replay
 from tstm.rl.scoring import Player, score_scenes
+from tstm.rl.settings import LoopSettings
 from tstm.run.demo_stage import demos_of
 from tstm.run.job import TaskJob
 from tstm.run.policy_file import Trained, build_learner, save_trained, sized
@@ -25,6 +26,17 @@ from tstm.run.segmenter_stages import clips_of, store_clips, weights_of
 from tstm.run.stage import Summary
 from tstm.tensors.device import cpu_threads
 from tstm.tensors.randomness import Randomness
+
+
+def loop_of(job: TaskJob) -> LoopSettings:
+    """The recipe's, as far as the method and the task allow it."""
+    recipe, loop = job.recipe, job.recipe.loop
+    if recipe.needs.rollout:
+        on_policy = {"random_steps": 0, "overlap": False, "envs": 1, "noise_hold": 1}
+        return loop.model_copy(update=on_policy)
+    if loop.envs > 1 and not job.task.conduct(recipe.env).side_by_side:
+        return loop.model_copy(update={"envs": 1})
+    return loop
 
 
 def replay_rows(job: TaskJob) -> int:
@@ -87,11 +99,7 @@ def _train(
     folder: Path,
     until: int | None = None,
 ) -> Training:
-    rollout = recipe.needs.rollout
-    on_policy = {"random_steps": 0, "overlap": False, "envs": 1, "noise_hold": 1}
-    loop = recipe.loop.model_copy(update=on_policy if rollout else {})
-    if loop.envs > 1 and not job.task.conduct(recipe.env).side_by_side:
-        loop = loop.model_copy(update={"envs": 1})
+    rollout, loop = recipe.needs.rollout, loop_of(job)
     disk = folder if recipe.replay.on_disk else None
     kept = 0 if rollout else min(recipe.steps, recipe.replay.capacity)
     replay = Replay(setup.feed, setup.actions, replay_rows(job), job.device, disk, kept)
