@@ -1,5 +1,6 @@
 """Several episodes in a batch, with episodes of unusual lengths."""
 
+import gymnasium as gym
 import tiny
 import toy
 
@@ -16,3 +17,15 @@ def train(out, settings, task=toy.TASK):
 def test_episodes_of_one_step_are_played_side_by_side(tmp_path):
     rows = train(tmp_path, {"env.episode_steps": 1, "labels.episodes": 4})
     assert [row["agent_step"] for row in rows if "return" in row] == list(range(1, 25))
+
+
+def endless():
+    return gym.make(toy.TASK, max_episode_steps=100_000)
+
+
+def test_a_long_episode_is_learned_from_while_it_is_played(tmp_path):
+    long = {"method": "sac", "view.shrink": 1, "env.episode_steps": None}
+    for envs in (1, 4):
+        train(tmp_path / str(envs), long | {"loop.envs": envs}, endless)
+    one, four = (tiny.numbers(tmp_path / envs / "rl") for envs in "14")
+    assert four == one

@@ -95,7 +95,8 @@ class LoopSettings(Settings):
     noise_hold: int = Field(1, ge=1, le=1000)
     """Most agent steps for which the exploring policy keeps one draw of its noise."""
     envs: int = Field(1, ge=1, le=256)
-    """Episodes played side by side, in one batch, where the environment allows several."""
+    """Episodes played side by side, in one batch, where the environment allows several and an
+    episode has at most 2,000 agent steps."""
     round: int = Field(1, ge=1, le=10_000)
     """Agent steps collected between updates. A round also ends with its episode. With several
     `envs`, it is always one whole episode of each."""

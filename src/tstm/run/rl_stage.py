@@ -27,6 +27,9 @@ from tstm.run.stage import Summary
 from tstm.tensors.device import cpu_threads
 from tstm.tensors.randomness import Randomness
 
+LONGEST_SIDE_BY_SIDE = 2000
+"""Agent steps in an episode. Episodes in a batch are played whole, in memory and with no update."""
+
 
 def loop_of(job: TaskJob) -> LoopSettings:
     """The recipe's, as far as the method and the task allow it."""
@@ -34,7 +37,8 @@ def loop_of(job: TaskJob) -> LoopSettings:
     if recipe.needs.rollout:
         on_policy = {"random_steps": 0, "overlap": False, "envs": 1, "noise_hold": 1}
         return loop.model_copy(update=on_policy)
-    if loop.envs > 1 and not job.task.conduct(recipe.env).side_by_side:
+    too_long = job.facts.episode_steps > LONGEST_SIDE_BY_SIDE
+    if loop.envs > 1 and (too_long or not job.task.conduct(recipe.env).side_by_side):
         return loop.model_copy(update={"envs": 1})
     return loop
 
