@@ -1,10 +1,12 @@
 """Several episodes in a batch, with episodes of unusual lengths."""
 
 import gymnasium as gym
+import pytest
 import tiny
 import toy
 
 import tstm
+from tstm.core import resources
 from tstm.core.metrics import read_metrics
 
 
@@ -29,3 +31,11 @@ def test_a_long_episode_is_learned_from_while_it_is_played(tmp_path):
         train(tmp_path / str(envs), long | {"loop.envs": envs}, endless)
     one, four = (tiny.numbers(tmp_path / envs / "rl") for envs in "14")
     assert four == one
+
+
+def test_a_round_that_would_not_fit_the_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(resources, "available_memory", lambda: 2e9)
+    wide = {"steps": 200_000, "env.episode_steps": 1000, "loop.envs": 200}
+    with pytest.raises(tstm.UserError, match=r"a round of steps.*--loop\.envs"):
+        train(tmp_path / "run", wide, endless)
+    assert not (tmp_path / "run").exists()

@@ -1,6 +1,7 @@
 """Compare what a run will need with what the machine has, before its first step."""
 
 from dataclasses import dataclass
+from math import prod
 
 import torch
 
@@ -31,6 +32,8 @@ class Budget:
     replay: float
     labels: float
     update: float
+    round: float
+    """What is held of each step until its round has ended."""
     networks: float
     workers: float
     replay_on_disk: bool = False
@@ -42,7 +45,7 @@ class Budget:
     @property
     def memory(self) -> float:
         # Labels are held about four times over while they are saved, and RL needs none of them.
-        rl = self.resident_replay + self.update
+        rl = self.resident_replay + self.update + self.round
         return max(rl, 4 * self.labels) + self.networks + self.workers
 
     @property
@@ -89,10 +92,14 @@ def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
     large = recipe.networks.trunk == "paper"
     on_cpu = job.device.type == "cpu"
     pixels = recipe.env.camera_count * size**2
+    episode = job.facts.episode_steps
+    a_round = min(loop.envs * episode if loop.envs > 1 else min(loop.round, episode), recipe.steps)
+    a_step = (3 + 4 * perception.stack * perception.masked) * pixels + 4 * prod(perception.shape)
     return Budget(
         replay=with_rl * rows * row_bytes(layout),
         labels=frames * pixels * 4,
         update=with_rl * on_cpu * recipe.sac.batch * pixels * (1500 if large else 100),
+        round=with_rl * a_round * a_step,
         networks=10e6 + (BYTES_PER_WEIGHT * _count_weights(job, segmenter) if with_rl else 0),
         workers=WORKER_MEMORY * (job.threads > 1),
         replay_on_disk=recipe.replay.on_disk,
@@ -119,7 +126,8 @@ def check_budget(job: TaskJob, with_rl: bool = True) -> None:
     ]
     if budget.memory > (available := resources.available_memory()):
         replay = budget.resident_replay, "the replay", "--replay.capacity, or set --replay.on-disk"
-        fix = _largest([replay, *stored[1:], (budget.update, "an update", "--sac.batch")])
+        played = budget.round, "a round of steps", "--loop.envs or --loop.round"
+        fix = _largest([replay, *stored[1:], played, (budget.update, "an update", "--sac.batch")])
         raise UserError(
             f"This run needs about {format_bytes(budget.memory)} of memory, and "
             f"{format_bytes(available)} is available. {fix}."
