@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import time
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -11,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -77,7 +79,8 @@ class Training:
         self._parts = learner.parts | {"random": setup.random}
         self._snapshot = folder / SNAPSHOT
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
-        self._rows: list[dict[str, Any]] = []
+        self._returns = array("d")
+        """Each episode's last step and its return, in turn."""
         if self._snapshot.exists():
             self._restore()
 
@@ -121,7 +124,7 @@ class Training:
                     log.write(row | {"seconds": round(self.seconds, 2)})
                 if returns := [row["return"] for row in rows if "return" in row]:
                     bar.set_postfix_str(f"return {fmean(returns):.4g}", refresh=False)
-                self._rows += rows
+                self._note_returns(rows)
                 self._end_early_if_flat()
                 bar.total = setup.steps
                 if arrived() or time.monotonic() - saved_at >= snapshot_seconds:
@@ -156,14 +159,17 @@ class Training:
         shared = {"updates": done.updates} | self._mean_metrics()
         return [row | shared for row in ended]
 
+    def _note_returns(self, rows: list[dict[str, Any]]) -> None:
+        for row in (row for row in rows if "return" in row):
+            self._returns.extend((row["agent_step"], row["return"]))
+
     def _end_early_if_flat(self) -> None:
         done, least = self.counters, self.least_steps
         if not least or done.flat_at or done.steps < least:
             return
         if last_step(done.steps) >= self.setup.steps:
             return
-        episodes = [(row["agent_step"], row["return"]) for row in self._rows if "return" in row]
-        if is_flat(episodes, self.settings.random_steps):
+        if is_flat(np.array(self._returns).reshape(-1, 2), self.settings.random_steps):
             done.flat_at, self.setup.steps = done.steps, last_step(done.steps)
             console.log.info(
                 "The return is flat, so the run will end at step %d.", self.setup.steps
@@ -238,8 +244,9 @@ class Training:
         if done.flat_at:
             self.setup.steps = last_step(done.flat_at)
         self.replay.load(self.folder / "replay", state["replay"], _fix(self.folder))
-        self._rows = read_metrics(self.folder)[: done.metric_rows]
-        for row in self._rows[-1:]:
+        rows = read_metrics(self.folder)[: done.metric_rows]
+        self._note_returns(rows)
+        for row in rows[-1:]:
             self.seconds = row["seconds"]
 
 

@@ -1,9 +1,9 @@
 """When a run has learned what it will, so that it can end early."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 GAIN = 0.03
 """A return is flat if doubling the run added less than this share of all that it has gained."""
@@ -13,9 +13,9 @@ COOLING = 0.3
 """Share of a run that comes after the return is found flat, while the learning rate falls."""
 
 
-def is_flat(episodes: Sequence[tuple[float, float]], random_steps: int) -> bool:
+def is_flat(episodes: ArrayLike, random_steps: int) -> bool:
     """`episodes` are (agent step at its end, return), in order. Doubt counts against ending."""
-    steps, returns = np.array(episodes).T
+    steps, returns = np.asarray(episodes).T
     at_random = returns[: max(np.count_nonzero(steps <= random_steps), 2)]
     share = steps / steps[-1]
     earlier, latest = returns[(share > 0.35) & (share <= 0.6)], returns[share > 0.75]
