@@ -58,6 +58,8 @@ class Counters:
     metric_rows: int = 0
     flat_at: int = 0
     """The step at which the return was found flat."""
+    flat_of: int = 0
+    """The most steps that the run could take then."""
 
 
 class Training:
@@ -170,7 +172,8 @@ class Training:
         if last_step(done.steps) >= self.setup.steps:
             return
         if is_flat(np.array(self._returns).reshape(-1, 2), self.settings.random_steps):
-            done.flat_at, self.setup.steps = done.steps, last_step(done.steps)
+            done.flat_at, done.flat_of = done.steps, self.setup.steps
+            self.setup.steps = last_step(done.steps)
             console.log.info(
                 "The return is flat, so the run will end at step %d.", self.setup.steps
             )
@@ -240,7 +243,8 @@ class Training:
         state = restore_parts(self.folder, self._parts)
         names = [field.name for field in dataclasses.fields(Counters)]
         self.counters = done = Counters(*(state["counters"].get(name, 0) for name in names))
-        done.flat_at *= self.least_steps is not None  # it may have been given more steps since
+        if self.least_steps is None or done.flat_of not in (0, self.setup.steps):
+            done.flat_at = 0  # it has been given other steps since
         if done.flat_at:
             self.setup.steps = last_step(done.flat_at)
         self.replay.load(self.folder / "replay", state["replay"], _fix(self.folder))

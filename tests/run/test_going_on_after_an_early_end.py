@@ -1,0 +1,39 @@
+"""What `--steps` does to a run whose own steps were only a limit."""
+
+import shutil
+
+import pytest
+import tiny
+import toy
+
+import tstm
+from tstm.core.metrics import read_metrics
+from tstm.rl import loop
+
+
+def train(out, **more):
+    named = {name: value for name, value in tiny.SETTINGS.items() if name != "steps"}
+    options = {"recipe": out.parent / "limit.toml", "threads": 1, "evaluate": False}
+    tstm.train(
+        toy.TASK, method="sac", settings=named | more | {"view.shrink": 1}, out=out, **options
+    )
+    return read_metrics(out / "rl")[-1]["agent_step"]
+
+
+@pytest.fixture(scope="module")
+def ended(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ended")
+    (folder / "limit.toml").write_text('base = "smoke"\nsteps = 100\nleast_steps = 16\n')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "is_flat", lambda *_: True)
+        assert train(folder / "run") == 23
+    return folder
+
+
+@pytest.fixture
+def run(ended, tmp_path):
+    return shutil.copytree(ended, tmp_path / "copy") / "run"
+
+
+def test_a_higher_limit_trains_on(run):
+    assert train(run, steps=104, least_steps=16) == 104
