@@ -37,3 +37,19 @@ def run(ended, tmp_path):
 
 def test_a_higher_limit_trains_on(run):
     assert train(run, steps=104, least_steps=16) == 104
+
+
+def test_the_steps_that_it_took_change_nothing_and_fewer_are_refused(run):
+    before = tiny.numbers(run)
+    assert train(run, steps=23) == 23
+    with pytest.raises(tstm.UserError, match="has taken 23 steps"):
+        train(run, steps=22)
+    assert tiny.numbers(run) == before
+
+
+def test_naming_the_limit_that_it_reached_changes_nothing(run):
+    whole = run.parent / "whole"
+    assert train(whole, steps=20, least_steps=16) == 20
+    before = tiny.numbers(whole)
+    assert train(whole, steps=20) == 20
+    assert tiny.numbers(whole) == before

@@ -16,9 +16,8 @@ def can_end_at(run: RunFolder, steps: int) -> bool:
     if steps > record["settings"]["steps"]:
         _steps_taken(run)
         return True
-    if record["settings"]["least_steps"]:  # its `steps` were only a limit
-        return steps > _steps_taken(run)
-    if "earlier_steps" not in record or run.stage_summary("rl") is not None:
+    only_a_limit = record["settings"]["least_steps"]
+    if not only_a_limit and ("earlier_steps" not in record or run.stage_summary("rl") is not None):
         return False
     if steps < (taken := _steps_taken(run)):
         raise UserError(f"{run.path} has taken {taken} steps. Give --steps {taken} or more.")
@@ -39,7 +38,8 @@ def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, A
         book.retire(*undone)
     if "evaluation.episodes" in more:
         book.drop_own()
-    settings["steps"], settings["least_steps"] = recipe.steps, recipe.least_steps
+    if "steps" in more:
+        settings["steps"], settings["least_steps"] = recipe.steps, recipe.least_steps
     settings["evaluation"]["episodes"] = recipe.evaluation.episodes
     run.amend(entries | {"settings": settings})
 

@@ -99,6 +99,8 @@ def additions(
     exactly = "steps" in more and stored["least_steps"] and not wanted["least_steps"]
     more = [n for n in more if wanted[n] != stored[n] or (exactly and n == "steps")]
     free = ["replay.on_disk", *more, *["least_steps"] * bool(exactly)]
+    if "steps" in more and (run.stage_summary("rl") or {}).get("agent_steps") == recipe.steps:
+        more.remove("steps")  # it has ended just there
     if record.get("backgrounds", {}).get("fingerprint", 0) == images.describe().get("fingerprint"):
         free.append("backgrounds")
     if changes := differences(stored, wanted | {name: stored[name] for name in free}):
