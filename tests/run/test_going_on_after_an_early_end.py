@@ -53,3 +53,9 @@ def test_naming_the_limit_that_it_reached_changes_nothing(run):
     before = tiny.numbers(whole)
     assert train(whole, steps=20) == 20
     assert tiny.numbers(whole) == before
+
+
+def test_a_limit_is_announced_as_one(run, caplog):
+    with caplog.at_level("INFO", "tstm"):
+        train(run.parent / "other", steps=8, least_steps=8)
+    assert "for at most 8 agent steps" in caplog.text

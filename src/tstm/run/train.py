@@ -186,11 +186,12 @@ def _announce(job: TaskJob) -> None:
         log.info("%s is already trained.", run.path)
         return
     log.info(
-        "%s %s: %s on %s for %d agent steps (%d control steps), on the %s.",
+        "%s %s: %s on %s for %s%d agent steps (%d control steps), on the %s.",
         "Resuming" if any(p.is_dir() for p in run.path.iterdir()) else "Starting",
         run.path,
         recipe.method,
         job.task.name,
+        "at most " if recipe.least_steps else "",
         recipe.steps,
         recipe.steps * job.facts.action_repeat,
         job.device.type.upper(),
