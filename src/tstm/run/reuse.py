@@ -23,8 +23,9 @@ from tstm.tensors.checkpoint import load_checkpoint
 ORIGIN = "segmenter_origin"
 
 
-def check_reusable(job: TaskJob, source: RunFolder, data: Path) -> None:
-    """Both runs must agree on frames, labels and networks. The training may have differed."""
+def check_reusable(job: TaskJob, source: RunFolder, data: Path, named: list[str]) -> None:
+    """Both runs must agree on frames, labels and networks, and on parts if those are among the
+    `named` settings. The training may have differed."""
     if not job.recipe.needs.segmenter:
         raise UserError(f"This run of {job.recipe.method} uses no segmenter. Drop --segmenter.")
     record = source.record()
@@ -34,7 +35,10 @@ def check_reusable(job: TaskJob, source: RunFolder, data: Path) -> None:
 
     def essentials(recipe: Recipe) -> dict:
         roles = ("teacher", "student") if ours.segmenter.distil else ("student",)
-        networks = {"distil": True} | {role: set(Architecture.model_fields) for role in roles}
+        flat = ["distil", *["parts"] * ("segmenter.parts" in named)]
+        networks = dict.fromkeys(flat, True) | {
+            role: set(Architecture.model_fields) for role in roles
+        }
         shared = {"window": True, "env": {"size"}, "labels": {"source"}, "segmenter": networks}
         return recipe.model_dump(include=shared)  # type: ignore[arg-type]
 

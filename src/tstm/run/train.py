@@ -91,7 +91,7 @@ def train(
     if run.stage_summary("rl") is None or "steps" in more:
         check_demos(job)
         if source is not None:
-            check_reusable(job, source, videos)
+            check_reusable(job, source, videos, about["asked"]["names"])
         if "labels" in stages and (source is None or job.recipe.refines):
             _check_labels(job)
         check_budget(job)
