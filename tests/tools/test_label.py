@@ -98,6 +98,43 @@ def test_a_prompt_mends_its_object_from_its_frame_on(desk, capsys):
     assert worst(masks(desk / "set")) > 0.85 and ByColour.asked == asked + len(bad)
 
 
+def test_a_misplaced_prompt_is_pointed_at_and_can_be_dropped(desk, capsys):
+    frames = film(20, SCALE)
+    for frame in frames:
+        frame[72:] = (250, 40, 200)  # a floor
+    save_video(desk / "clip.mp4", frames, pixels="yuv444p")
+    assert label(BOTH) == 0
+    good, said = masks(desk / "set"), capsys.readouterr().out
+    assert "Look at frame" not in said and "in force" not in said
+    for words in ("--frame 17 --object 2 --point 80,85", BOTH):
+        assert label(words) == 0
+        said = capsys.readouterr().out
+        assert f"frame 17: it covers {(masks(desk / 'set')[17] == 2).mean():.1%}" in said
+        assert said.count("Look at frame") == 1 and "--frame 17 --object 2 --point 80,85" in said
+    for words in ("", "--frame 17", "--frame 17 --object 1"):
+        assert label(f"--drop {words}") == 2
+        assert "--frame 17 --object 2 --point 80,85" in capsys.readouterr().err
+    assert label("--frame 17 --object 2 --drop") == 0 and "in force" not in capsys.readouterr().out
+    np.testing.assert_equal(masks(desk / "set"), good)
+    assert label("--frame 0 --object 2 --drop") == 0 and masks(desk / "set")[19].max() == 1
+    assert label("--frame 0 --object 1 --drop") == 2 and "only prompt" in capsys.readouterr().err
+
+
+def test_training_on_what_has_no_masks_yet_names_this_command(desk, monkeypatch, capsys):
+    monkeypatch.setattr(ByColour, "fails_at", 1)
+    assert label(BOTH, out="begun") == 130 and label("", out="grid") == 2
+    (desk / "empty").mkdir()
+    (desk / "clip.mp4").rename(desk / "My clip.MOV")
+    capsys.readouterr()
+    for name in ("My clip.MOV", "begun", "grid", "empty", "./empty"):
+        for more in ([], ["--recipe", "footage"], ["--settings"]):
+            assert main(["segmenter", name, *more]) == 2
+            assert "`tstm label" in capsys.readouterr().err
+    assert not (desk / "runs").exists()
+    (desk / "reach").mkdir()
+    assert main(["segmenter", "reach", "--settings"]) == 0
+
+
 def test_masks_that_the_user_changed_stay(desk):
     label(BOTH)
     write_parts(desk / "set/Annotations/clip/00000.png", np.ones((90, 160), np.uint8))
@@ -155,6 +192,8 @@ def test_clips_are_told_apart_by_content_and_not_by_name(desk):
         ("--point 9,9 --object 0", "from 1 to 16"),
         ("--point 9,9 --count 1", "at least two"),
         ("--point 9,9 --model ./absent", "is no folder"),
+        ("--point 9,9 --drop", "only removes"),
+        ("--frame 0 --object 1 --drop", "no prompt to drop"),
         ("--point 9,9 --out .", "did not write"),
     ],
 )
@@ -177,21 +216,24 @@ def test_an_object_that_is_not_found_is_named_and_forgotten(desk, capsys):
 def test_a_model_that_cannot_be_had_gives_one_message(desk):
     (desk / "empty").mkdir()
     script = "import sys; from tstm.cli.main import main; words = sys.argv[1:]\n"
-    script += "sys.exit(main(words) + main([*words, '--model', 'empty']))"
+    script += "others = (main([*words, '--model', name]) for name in ('empty', 'models/sam2'))\n"
+    script += "sys.exit(main(words) + sum(others))"
     words = ["label", "clip.mp4", "--point", "45,35", "--out", "set", "--device", "cpu"]
     offline = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(desk / "hub")}
     done = subprocess.run(
         [sys.executable, "-c", script, *words], env=offline, capture_output=True, text=True
     )
-    fetched, read = (line for line in done.stderr.splitlines() if not line[:4].isdecimal())
-    assert done.returncode == 4 and fetched.startswith(
+    fetched, read, absent = (line for line in done.stderr.splitlines() if not line[:4].isdecimal())
+    assert done.returncode == 6 and fetched.startswith(
         f"Error: The model {MODEL} cannot be fetched"
     )
     assert "empty cannot be read" in read
+    assert f"no folder {desk / 'models/sam2'} exists" in absent
 
 
 def test_without_a_display_the_frame_is_saved_with_a_grid(desk, capsys):
-    assert label("--frame 3") == 2 and "grid-clip-3.png" in capsys.readouterr().err
+    assert label("--frame 3") == 2
+    assert "grid-clip-3.png shows frame 3 with a pixel grid, enlarged 5" in capsys.readouterr().err
     grid = np.array(Image.open(desk / "set/grid-clip-3.png"))
     assert grid.shape == (450, 800, 3)  # five times enlarged, with a line every ten pixels
     assert grid[425, 700].min() > 160 > grid[425, 725].max()

@@ -4,9 +4,12 @@ import argparse
 import json
 import math
 from collections.abc import Callable
+from typing import Any
 
 from tstm.cli.output import tell
 from tstm.core.errors import UserError
+
+_MOST_JUMPS = 5
 
 
 def _numbers(form: str) -> Callable[[str], tuple[float, ...]]:
@@ -44,6 +47,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     ):
         parser.add_argument(flag, action="append", type=int, metavar="N", help=about)
     parser.add_argument(
+        "--drop", action="store_true", help="remove the prompt that --frame and --object name"
+    )
+    parser.add_argument(
         "--count", type=int, metavar="N", help="frames to label; default: 32 to 100, by length"
     )
     parser.add_argument(
@@ -77,13 +83,32 @@ def parse(parser: argparse.ArgumentParser, words: list[str]) -> argparse.Namespa
 def run(args: argparse.Namespace) -> None:
     from tstm.tools.label.command import label
 
-    options = {
-        n: getattr(args, n) for n in ("frame", "object", "count", "model", "device", "threads")
-    }
+    names = "frame", "object", "drop", "count", "model", "device", "threads"
+    options = {name: getattr(args, name) for name in names}
     result = label(args.input, args.out, args.prompts or (), exclude=args.exclude or (), **options)
     if args.json:
         return tell(json.dumps(result))
     tell(f"{len(result['frames'])} model-labelled frames of {args.input} are in {args.out}.")
     for number, count in result["found"].items():
         tell(f"  Object {number} is in {count} of them.")
+        _tell_jumps([jump for jump in result["jumps"] if jump["object"] == number])
+    _tell_prompts(result["prompts"])
     tell(f"Check them in {result['sheet']}")
+
+
+def _tell_jumps(jumps: list[dict[str, Any]]) -> None:
+    for jump in jumps[:_MOST_JUMPS]:
+        (before, frame), (old, new) = jump["frames"], jump["shares"]
+        tell(f"    Look at frame {frame}: it covers {new:.1%}, after {old:.1%} of frame {before}.")
+    if more := [str(jump["frames"][1]) for jump in jumps[_MOST_JUMPS:]]:
+        tell(f"    Its area also jumps at {', '.join(more)}.")
+
+
+def _tell_prompts(prompts: list[dict[str, Any]]) -> None:
+    """Once an object has several, since then the command does not show them all."""
+    from tstm.tools.label.prompts import Prompt, as_flags
+
+    if len(prompts) > len({prompt["object"] for prompt in prompts}):
+        tell("These prompts are in force. --drop, with its --frame and --object, removes one.")
+        for prompt in prompts:
+            tell(f"  {as_flags(Prompt(**prompt))}")

@@ -1,10 +1,12 @@
 """tstm mask"""
 
 import argparse
+import shlex
 from contextlib import ExitStack
 from pathlib import Path
 
 from tstm.cli.output import tell
+from tstm.core.errors import UserError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,9 +42,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tstm.core.resources import count_threads
     from tstm.deploy.policy import is_exported
-    from tstm.run.segmenter_file import load_segmenter
+    from tstm.run.segmenter_file import is_run_or_export, load_segmenter
     from tstm.tools.mask_video import mask_video
 
+    first, second = Path(args.run).expanduser(), args.input.expanduser()
+    if is_run_or_export(second) and not is_run_or_export(first):
+        words = shlex.join([str(args.input), args.run])
+        raise UserError(f"The segmenter comes first, and then the footage: tstm mask {words} ...")
     threads = count_threads(args.threads)
     with ExitStack() as stack:
         if not is_exported(Path(args.run)):  # which runs on one core, perhaps without torch

@@ -5,31 +5,32 @@ import argparse
 from tstm.cli import settings_flags as flags
 from tstm.cli.output import tell
 from tstm.cli.settings_flags import parse
-from tstm.core.errors import UserError
 
 __all__ = ["configure", "parse", "run"]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    task = f"{flags.TASK}; or, with no environment, a folder of footage in DAVIS layout"
-    flags.add_recipe_options(parser, task, ["seed", "labels", "env.size", "backgrounds"])
+    task = f"{flags.TASK}; or a folder of footage in DAVIS layout, as `tstm label` writes"
+    defaults = "quick (default), footage (default for a folder of frames over 160 pixels)"
+    flags.add_recipe_options(parser, task, ["seed", "labels", "env.size", "backgrounds"], defaults)
     flags.add_run_options(parser)
     parser.set_defaults(recipe=None)
-    parser.epilog = f"Footage of real size has the default recipe `footage`. {parser.epilog}"
 
 
 def run(args: argparse.Namespace) -> None:
     from tstm.labels.davis_layout import is_footage
 
-    recipe = args.recipe if is_footage(args.task) else args.recipe or "quick"
+    footage = is_footage(args.task)
+    recipe = args.recipe if footage else args.recipe or "quick"
     args.recipe = recipe or "quick"
-    if args.settings:
-        if is_footage(args.task):
-            raise UserError(
-                "--settings lists a task's settings. Name a task in place of the folder."
-            )
+    if args.settings and not footage:
         return flags.print_settings(args)
-    flags.refuse_slips(args, "footage" if is_footage(args.task) else None)
+    flags.refuse_slips(args, "footage" if footage else None)
+    if args.settings:
+        from tstm.run.footage import recipe_for
+
+        chosen = recipe_for(args.task, recipe, args.seed, args.overrides, args.out)
+        return flags.print_recipe(chosen)
     from tstm.run.train import train_segmenter
 
     result = train_segmenter(

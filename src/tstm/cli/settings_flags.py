@@ -5,11 +5,14 @@ import difflib
 import re
 import textwrap
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tstm.cli.output import tell
 from tstm.core.errors import UserError
 from tstm.core.names import canonical
+
+if TYPE_CHECKING:
+    from tstm.recipes.tree import Recipe
 
 FIRST = {
     "steps": ("N", "agent steps of RL"),
@@ -55,10 +58,15 @@ def add_subject(parser: argparse.ArgumentParser, name: str, metavar: str, about:
     parser.set_defaults(subject=(name, metavar))
 
 
-def add_recipe_options(parser: argparse.ArgumentParser, task: str, shown: Iterable[str]) -> None:
+def add_recipe_options(
+    parser: argparse.ArgumentParser,
+    task: str,
+    shown: Iterable[str],
+    defaults: str = "quick (default)",
+) -> None:
     add_subject(parser, "task", "TASK", task)
     parser.add_argument(
-        "--recipe", default="quick", help="quick (default), paper, code, smoke, or a TOML file"
+        "--recipe", default="quick", help=f"{defaults}, paper, code, smoke, or a TOML file"
     )
     for name in shown:
         value, about = FIRST[name]
@@ -146,9 +154,14 @@ def refuse_slips(args: argparse.Namespace, task: str | None = None) -> None:
 
 def print_settings(args: argparse.Namespace) -> None:
     from tstm.envs.tasks import find_task
-    from tstm.recipes.resolve import all_settings, applies_to, resolve_recipe
+    from tstm.recipes.resolve import resolve_recipe
 
-    recipe = resolve_recipe(find_task(args.task).name, args.recipe, _given(args))
+    print_recipe(resolve_recipe(find_task(args.task).name, args.recipe, _given(args)))
+
+
+def print_recipe(recipe: "Recipe") -> None:
+    from tstm.recipes.resolve import all_settings, applies_to
+
     known = all_settings()
     for name, value in recipe.listed().items():
         if not applies_to(recipe.method, name):

@@ -115,16 +115,23 @@ class SegmenterAbout(Metadata):
     width: int = Field(ge=1)
     part_numbers: list[int]
     any_size: bool
-    """Whether tstm enlarges its logits, and not its mask, to a frame's size."""
+    """Whether height and width are free, and tstm enlarges its logits, and not its mask."""
     coverage_limits: list[float]
 
     def descriptions(self) -> dict[str, str]:
         picture = f"[batch, {self.height}, {self.width}]"
+        sides, scaling = f"height {self.height}, width {self.width}", ""
+        if self.any_size:
+            picture, sides = "[batch, height, width]", "height, width"
+            scaling = (
+                " or stretching, to sides that are multiples of 16 and about as many pixels as it "
+                f"was trained on: height {self.height}, width {self.width}"
+            )
         return {
             "frames": (
-                f"uint8 0..255 [batch, {self.window} frame(s), height {self.height}, width "
-                f"{self.width}, RGB], oldest frame first, top row first. Scale the whole picture "
-                "by area averaging, without cropping."
+                f"uint8 0..255 [batch, {self.window} frame(s), {sides}, RGB], oldest frame first, "
+                "top row first. Scale the whole picture by area averaging, without "
+                f"cropping{scaling}."
             ),
             "parts": f"uint8 {picture}. 0 on the newest frame's background, and else the object's "
             f"number: {', '.join(map(str, self.part_numbers))}.",

@@ -16,11 +16,13 @@ from tstm.core.runs import RunFolder
 from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL
 from tstm.deploy.about import SegmenterAbout
 from tstm.deploy.segmenter import ExportedSegmenter
+from tstm.exporting.free_sides import translate_with_free_sides
 from tstm.exporting.graph import describe, translate
 from tstm.exporting.layers import SplitLstm
 from tstm.kernels.accelerate import plain
 from tstm.media.leaves import DeadLeaves
-from tstm.run.policy_file import load_segmenter
+from tstm.media.masking import STEP
+from tstm.run.segmenter_file import load_segmenter
 from tstm.segment.network import SegmenterNetwork
 
 _TOLERANCE = 0.01
@@ -31,9 +33,9 @@ class _Look(nn.Module):
         super().__init__()
         self.network = plain(copy.deepcopy(network)).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.network.lstms = nn.ModuleList(SplitLstm(lstm) for lstm in self.network.lstms)
-        self.inputs = {
-            "frames": torch.zeros(2, network.window, *network.shape, 3, dtype=torch.uint8)
-        }
+        # Tracing would take a side for fixed that shrinks to one place.
+        shape = (4 * STEP, 6 * STEP) if network.any_size else network.shape
+        self.inputs = {"frames": torch.zeros(2, network.window, *shape, 3, dtype=torch.uint8)}
         self.outputs = ["parts", "coverage", "mask", "logits"]
 
     def forward(self, frames: Tensor) -> tuple[Tensor, ...]:
@@ -55,15 +57,16 @@ def export_segmenter(run: RunFolder, path: Path, overwrite: bool) -> dict[str, A
         any_size=network.any_size,
         coverage_limits=[NEARLY_EMPTY, NEARLY_FULL],
     )
-    if path.exists() and not overwrite and not _holds(path, network):
+    if path.exists() and not overwrite and not _holds(path, network, network.shape):
         raise UserError(
             f"{path} exists, and is not this segmenter. Choose another --out, or pass --overwrite."
         )
-    model = translate(_Look(network))
+    model = (translate_with_free_sides if network.any_size else translate)(_Look(network))
     ends = describe(model, about, f"A segmenter for {about.task}.")
     with atomic_path(path) as partial:
         partial.write_bytes(model.SerializeToString())
-        if not _holds(partial, network):
+        shapes = [network.shape, (5 * STEP, 3 * STEP)] if network.any_size else [network.shape]
+        if not all(_holds(partial, network, shape) for shape in shapes):
             raise UserError(
                 f"In onnxruntime, the segmenter in {run.path} gives other masks than in PyTorch. "
                 "Try another version of onnxruntime."
@@ -71,12 +74,12 @@ def export_segmenter(run: RunFolder, path: Path, overwrite: bool) -> dict[str, A
     return {"out": str(path), "bytes": path.stat().st_size, **about.model_dump(), **ends}
 
 
-def _holds(path: Path, network: SegmenterNetwork) -> bool:
-    (height, width), rng = network.shape, np.random.default_rng(0)
+def _holds(path: Path, network: SegmenterNetwork, shape: tuple[int, ...]) -> bool:
+    (height, width), rng = shape, np.random.default_rng(0)
     window = DeadLeaves().draw(rng, network.window, max(height, width))[None, :, :height, :width]
     ours = network.newest(torch.tensor(window).float().movedim(-1, -3))[0].numpy()
     with suppress(UserError):
         exported = ExportedSegmenter(path)
-        if (exported.window, exported.shape) == (network.window, (height, width)):
+        if (exported.window, exported.shape) == (network.window, network.shape):
             return np.allclose(exported.run(window)["logits"], ours, _TOLERANCE, _TOLERANCE)
     return False

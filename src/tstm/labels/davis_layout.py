@@ -1,5 +1,6 @@
 """Finding the sequences of a DAVIS-layout folder, and pairing frames with masks by name."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.text import read_text
 from tstm.core.types import Clip
-from tstm.media.folders import IMAGE_SUFFIXES, find_names, is_clutter
+from tstm.media.folders import IMAGE_SUFFIXES, VIDEO_SUFFIXES, find_names, is_clutter
 from tstm.media.images import image_size
 
 RECORD = "label.json"
@@ -36,11 +37,13 @@ def find_sequences(folder: Path) -> list[MaskedSequence]:
     """Every sequence, checked from its files' headers. Warns of frames without a mask."""
     root = _root(folder)
     if root is None:
-        problem = "is not in DAVIS layout" if folder.exists() else "does not exist"
-        raise UserError(f"{folder} {problem}. A mask data set holds {_LAYOUT}.")
+        raise _no_data_set(folder)
     frames, masks = (_by_sequence(root, part) for part in ("JPEGImages", "Annotations"))
     if not frames.keys() & masks.keys():
-        raise UserError(f"No sequence in {root} has both frames and masks. Expected {_LAYOUT}.")
+        raise UserError(
+            f"No sequence in {root} has both frames and masks. Expected {_LAYOUT}, as `tstm label` "
+            "writes them."
+        )
     splits = _splits(root)
     if absent := sorted(splits.keys() - frames.keys()):
         log.warning("%s lists sequences that have no frames: %s.", root, _some(absent))
@@ -52,6 +55,23 @@ def find_sequences(folder: Path) -> list[MaskedSequence]:
     if not any(mask for sequence in sequences for mask in sequence.masks):
         raise UserError(f"No frame in {folder} has a mask of the same name. Rename the masks.")
     return sequences
+
+
+def _no_data_set(path: Path) -> UserError:
+    if path.is_file() and path.suffix.lower() in VIDEO_SUFFIXES:
+        return UserError(
+            f"{path} is a video, which has no masks. Label it first with `tstm label "
+            f"{shlex.quote(str(path))} --out labels`, then name that folder."
+        )
+    if (path / RECORD).is_file():
+        return UserError(
+            f"{path} has no masks yet. Repeat its `tstm label` command, which resumes."
+        )
+    problem = "is not in DAVIS layout" if path.exists() else "does not exist"
+    return UserError(
+        f"{path} {problem}. A mask data set holds {_LAYOUT}. `tstm label` makes one from a video "
+        "or a folder of frames, and a box or a point for each object."
+    )
 
 
 def _child(folder: Path, name: str) -> Path | None:
@@ -130,5 +150,18 @@ def is_footage(source: object) -> bool:
     """Whether `source` means labelled footage and not a task."""
     if isinstance(source, str):
         is_path = source.startswith((".", "/", "~")) or source.endswith("/")
-        return is_path or (bool(source) and is_davis(Path(source)))
+        if is_path or Path(source).suffix.lower() in VIDEO_SUFFIXES:
+            return True
+        exists = bool(source) and Path(source).exists()
+        return exists and (is_davis(Path(source)) or not _is_task(source))
     return isinstance(source, Path | Clip | Sequence)
+
+
+def _is_task(name: str) -> bool:
+    from tstm.envs.tasks import find_task
+
+    try:
+        find_task(name)
+    except UserError:
+        return False
+    return True

@@ -13,13 +13,16 @@ from tstm.media.resize import resize, shrink_quickly
 
 _BATCH_PIXELS = 16 * 84**2
 _BATCH_BYTES = 64 * 2**20
+STEP = 16
+"""The sides that an `any_size` segmenter reads are multiples of this."""
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
 class Masker:
     """Any `Segmenter` serves. Ours also have `shape`, the height and width that they work at, and
     `outline`, which gives part numbers and logits at that shape. Those with `any_size` were taught
-    on interpolated frames, so they bear quicker scaling, and their logits are worth enlarging."""
+    on interpolated frames, so they bear quicker scaling, and their logits are worth enlarging.
+    They also read frames of another aspect ratio unstretched."""
 
     def __init__(self, segmenter: Any) -> None:
         self._segmenter = segmenter
@@ -30,8 +33,16 @@ class Masker:
 
     def slide(self, window: Frames | None, frame: Frames) -> Frames:
         """The window that ends with `frame`, at the segmenter's size."""
-        small = self._shrink(frame, *self.shape)
-        return start_window(small, self.window) if window is None else slide_window(window, small)
+        small = self._small(frame)
+        if window is None or window.shape[1:] != small.shape:
+            return start_window(small, self.window)
+        return slide_window(window, small)
+
+    def _small(self, frame: Frames) -> Frames:
+        return self._shrink(frame, *self._shape_for(frame))
+
+    def _shape_for(self, frame: Frames) -> tuple[int, ...]:
+        return fitted(self.shape, *frame.shape[:2]) if self._smooth else self.shape
 
     def parts(self, windows: Frames, sizes: Iterable[tuple[int, ...]]) -> list[Parts]:
         """For windows from `slide`, each newest frame's part numbers at that height and width."""
@@ -53,9 +64,7 @@ class Masker:
                 f"{list(shape)}. Give a numpy array of windows of RGB frames in 0..255; one window "
                 "is window[None]."
             )
-        small = np.array(
-            [[self._shrink(frame, *self.shape) for frame in window] for window in windows]
-        )
+        small = np.array([[self._small(frame) for frame in window] for window in windows])
         return np.stack(self.parts(small, [shape[2:4]] * len(windows)))
 
     def follow(self, frames: Iterable[Frames]) -> Iterator[tuple[Frames, Parts]]:
@@ -67,14 +76,28 @@ class Masker:
             yield from zip(batch, found, strict=True)
 
     def _batches(self, frames: Iterable[Frames]) -> Iterator[list[Frames]]:
-        batch, most = [], min(16, _BATCH_PIXELS // (self.shape[0] * self.shape[1]))
+        batch, most = list[Frames](), min(16, _BATCH_PIXELS // (self.shape[0] * self.shape[1]))
         for frame in frames:
+            if batch and self._shape_for(frame) != self._shape_for(batch[0]):
+                yield batch
+                batch = []
             batch.append(frame)
             if len(batch) >= most or sum(held.nbytes for held in batch) > _BATCH_BYTES:
                 yield batch
                 batch = []
         if batch:
             yield batch
+
+
+def fitted(trained: tuple[int, ...], height: int, width: int) -> tuple[int, ...]:
+    """The frame's aspect ratio with as many pixels as `trained`, so that a turned camera shows
+    things at the size that was learned. A frame that rounds to `trained` gets exactly that."""
+    (rows, columns), slack = trained, STEP / 2
+    scales = (rows - slack) / height, (columns - slack) / width
+    if max(scales) <= min((rows + slack) / height, (columns + slack) / width):
+        return trained
+    scale = (rows * columns / (height * width)) ** 0.5
+    return tuple(STEP * max(1, round(side * scale / STEP)) for side in (height, width))
 
 
 def _enlarged(parts: Parts, logits: NDArray[np.float32] | None, height: int, width: int) -> Parts:

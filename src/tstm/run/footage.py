@@ -28,8 +28,8 @@ from tstm.media.images import write_image
 from tstm.media.resize import resize, resize_mask, resize_parts
 from tstm.recipes.resolve import recipe_name, resolve_recipe
 from tstm.recipes.tree import Recipe
-from tstm.report.pictures import contact_sheet
 from tstm.run.budget import check_segmenter_fits
+from tstm.run.footage_sheet import comparison
 from tstm.run.identity import as_begun, how_asked
 from tstm.run.job import Job
 from tstm.run.plan import plan
@@ -42,7 +42,7 @@ from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 Footage = str | Path | Clip | Sequence[Clip]
 LARGEST_SMALL_FRAME = 160
 """Up to this longer side, footage is taken for a simulator's, and gets the recipe `quick`."""
-_SCORED = 64
+_SCORED, _SHOWN = 64, 6
 _DIMMEST_WHITE = 230
 
 
@@ -55,7 +55,7 @@ def train_from_footage(
     device: str,
     threads: int | None,
 ) -> Path:
-    overrides = {**(settings or {}), "method": "tstm", **({} if seed is None else {"seed": seed})}
+    overrides = _overrides(settings, seed)
     data_set = Path(footage).expanduser().resolve() if isinstance(footage, str | Path) else None
     name = data_set.name if data_set else "clips"
     recipe = recipe or _fitting_recipe(data_set, out)
@@ -65,7 +65,7 @@ def train_from_footage(
     run = RunFolder(Path(out).expanduser() if out else default)
     run.check_usable()
     source = (data_set or run.path / "labels").resolve()  # given clips are kept in the run
-    defaults = {"labels.source": str(source), "labels.davis.crop": False}
+    defaults = _defaults(source)
     about = how_asked("segmenter", tuned_as, recipe, overrides)
     chosen = resolve_recipe(tuned_as, recipe, overrides, defaults)
     if chosen.labels.folder != source or chosen.self_label.enabled:
@@ -115,6 +115,27 @@ def train_from_footage(
     return run.path
 
 
+def recipe_for(
+    folder: str | Path,
+    recipe: str | Path | None,
+    seed: int | None,
+    settings: Mapping[str, Any] | None,
+    out: str | Path | None,
+) -> Recipe:
+    """The settings that a new run on this data set would get."""
+    data_set = Path(folder).expanduser().resolve()
+    recipe, overrides = recipe or _fitting_recipe(data_set, out), _overrides(settings, seed)
+    return resolve_recipe(f"footage:{data_set.name}", recipe, overrides, _defaults(data_set))
+
+
+def _overrides(settings: Mapping[str, Any] | None, seed: int | None) -> dict[str, Any]:
+    return {**(settings or {}), "method": "tstm", **({} if seed is None else {"seed": seed})}
+
+
+def _defaults(source: Path) -> dict[str, Any]:
+    return {"labels.source": str(source), "labels.davis.crop": False}
+
+
 def is_for_real_frames(run: RunFolder) -> bool:
     return run.record()["settings"]["segmenter"]["student"]["architecture"] == "unet"
 
@@ -150,11 +171,11 @@ def _shape(recipe: Recipe, sizes: list[Shape]) -> Shape:
     return 16 * max(1, round(height * scale / 16)), 16 * max(1, round(width * scale / 16))
 
 
-def _given_held_out(clips: list[Clip], job: Job) -> Iterator[Clip]:
+def _given_held_out(clips: list[Clip], job: Job, most: int) -> Iterator[Clip]:
     window = job.recipe.window
     held = split_clips(clips, job.recipe.segmenter.validation_share, job.seed("split"))[1]
     ends = [(clip, end) for clip in held for end in range(len(clip.frames))]
-    for row in np.unique(np.linspace(0, len(ends) - 1, _SCORED).astype(int)):
+    for row in np.unique(np.linspace(0, len(ends) - 1, most).astype(int)):
         clip, end = ends[row]
         yield part_of(clip, slice(max(0, end + 1 - window), end + 1))
 
@@ -163,13 +184,12 @@ def _score(data_set: Path | None, clips: list[Clip], job: Job, folder: Path) -> 
     """The student on held-out frames, as `tstm mask` would mask them."""
     student = weights_of(job, "student")
     if data_set:
-        windows = davis.held_out(
-            data_set, job.recipe.labels.chosen.settings, student.window, _SCORED
-        )
+        reading = job.recipe.labels.chosen.settings
+        windows = partial(davis.held_out, data_set, reading, student.window)
     else:
-        windows = _given_held_out(clips, job)
-    scores, frames, masks = held_out.score(student, windows, by_object=any(student.parts))
-    write_image(folder / "masks.png", contact_sheet(frames, masks))
+        windows = partial(_given_held_out, clips, job)
+    scores, _, masks = held_out.score(student, windows(_SCORED), by_object=any(student.parts))
+    write_image(folder / "masks.png", comparison(student, windows(_SHOWN), any(student.parts)))
     return {"coverage": float(masks.mean())} | scores
 
 
@@ -181,8 +201,9 @@ def _report(run: RunFolder) -> None:
         return log.warning("No held-out frame shows an object, so no IoU. Look at %s", picture)
     objects = scores["objects"] if len(scores["objects"]) > 1 else {}
     each = "".join(f", object {number}: {iou:.2f}" for number, iou in objects.items())
-    text = "IoU %.2f on %d held-out frames at their own size%s. Look at %s"
-    log.info(text, scores["iou"], scores["frames"], each, picture)
+    frames = "frame at its" if scores["frames"] == 1 else "frames at their"
+    text = "IoU %.2f on %d held-out %s own size%s. Look at %s"
+    log.info(text, scores["iou"], scores["frames"], frames, each, picture)
 
 
 def _checked(clips: Sequence[Clip]) -> list[Clip]:

@@ -17,7 +17,8 @@ from tstm.media.masks import read_parts
 from tstm.tools.label import pictures, window
 from tstm.tools.label.clip import Survey
 from tstm.tools.label.dataset import GRID, ClipRecord, DataSet
-from tstm.tools.label.prompts import Prompt, check_inside, make_prompts, merged, written
+from tstm.tools.label.jumps import jumps
+from tstm.tools.label.prompts import Prompt, check_inside, make_prompts, merged, without, written
 
 Spots = Sequence[Sequence[float]]
 
@@ -30,6 +31,7 @@ def label(
     frame: int | None = None,
     object: int | None = None,
     exclude: Spots = (),
+    drop: bool = False,
     count: int | None = None,
     model: str | Path | None = None,
     device: str = "auto",
@@ -39,9 +41,12 @@ def label(
 
     Each prompt is a point (x, y) or a box (x0, y0, x1, y1) on `frame`. They are the objects 1, 2
     and so on, or all of them are the given `object`. They join the clip's earlier prompts.
+    With `drop`, the earlier prompt of `object` on `frame` is removed.
     """
     source, out, threads = Path(source).expanduser(), Path(out).expanduser(), count_threads(threads)
     given, model = make_prompts(prompts, exclude, frame or 0, object), _model_name(model)
+    if drop and given:
+        raise UserError("--drop only removes a prompt. Give the new one in another command.")
     if count is not None and count < 2:
         raise UserError(f"--count cannot be {count}. Training needs at least two labelled frames.")
     if out.resolve().is_relative_to(source.resolve()):
@@ -51,7 +56,9 @@ def label(
     if frame is not None and frame not in clip.numbers:
         last = clip.numbers[-1]
         raise UserError(f"{source} has no frame {frame}. Give --frame a number from 0 to {last}.")
-    if not given and (frame is not None or object is not None or not record.prompts):
+    if drop:
+        record.prompts = without(record.prompts, frame, object)
+    elif not given and (frame is not None or object is not None or not record.prompts):
         frame = clip.numbers[0] if frame is None else frame
         given = make_prompts(_ask(clip, frame, object, out / f"{GRID}{name}"), (), frame, object)
     elif frame is None:  # a folder's first file may be unreadable
@@ -65,7 +72,8 @@ def label(
     with locked(out / ".lock", f"Another process is labelling into {out}. Wait for it to end."):
         data = DataSet(out)
         name, record = data.entry(clip)
-        record.prompts = merged(record.prompts, given)
+        kept = without(record.prompts, frame, object) if drop else record.prompts
+        record.prompts = merged(kept, given)
         record.model, record.count = model or record.model, count or record.count
         return _label(data, name, record, clip, device, threads)
 
@@ -88,9 +96,12 @@ def _ask(clip: Survey, number: int, object: int | None, stem: Path) -> Spots:
     spots = window.ask(frame, f"{clip.path.name}, frame {number}", object)
     if spots is None:
         write_image(path := stem.with_name(f"{stem.name}-{number}.png"), pictures.with_grid(frame))
+        zoom = pictures.grid_zoom(frame)
+        enlarged = f", enlarged {zoom} times, so go by the grid's numbers" if zoom > 1 else ""
         raise UserError(
             f"There is no prompt, and no window can be opened. {path} shows frame {number} with a "
-            "pixel grid: repeat the command with --box X0,Y0,X1,Y1 or --point X,Y for each object."
+            f"pixel grid{enlarged}. Repeat the command with --box X0,Y0,X1,Y1 or --point X,Y for "
+            "each object."
         )
     if not spots:
         raise UserError("Nothing was marked. Mark each object in the window, then press Enter.")
@@ -136,17 +147,20 @@ def _label(
             data.clips.update({name: before} if before else {})
             data.save()
             raise
-        found, panels = dict.fromkeys(sorted({p.object for p in record.prompts}), 0), {}
+        shares, panels = {p.object: dict[int, float]() for p in record.prompts}, {}
         for number, frame in zip(frames, held, strict=True):
             data.put(name, number, frame, tracks.parts(number, clip.height, clip.width))
             if (file := data.mask_file(name, number)).exists():
                 parts = read_parts(file)[0]
                 panels[number] = pictures.panel(frame, parts, f"frame {number}")
-                found = {n: seen + bool((parts == n).any()) for n, seen in found.items()}
+                for n, by_frame in shares.items():
+                    by_frame[number] = float((parts == n).mean())
     data.keep_only(clip, name, frames, tracks.files)
     data.save()
     if not panels:
         raise UserError(f"Every mask of {name} was deleted from {data.path}. Choose another --out.")
     write_image(sheet := data.path / f"sheet-{name}.png", pictures.sheet(panels))
     summary = {"out": str(data.path), "sequence": name, "sheet": str(sheet)}
-    return summary | {"frames": list(panels), "found": found}
+    found = {n: sum(map(bool, by_frame.values())) for n, by_frame in shares.items()}
+    checks = {"prompts": [p.model_dump() for p in record.prompts], "jumps": jumps(shares)}
+    return summary | {"frames": list(panels), "found": found} | checks

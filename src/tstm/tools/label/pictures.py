@@ -14,10 +14,13 @@ _PANEL, _COLUMNS = 400, 4
 _SMALLEST_GRID = 800
 
 
+def grid_zoom(frame: Frames) -> int:
+    return math.ceil(_SMALLEST_GRID / max(frame.shape[:2]))
+
+
 def with_grid(frame: Frames) -> Frames:
     """Lines at round coordinates, which are written along the top and the left."""
-    longer = max(frame.shape[:2])
-    zoom = math.ceil(_SMALLEST_GRID / longer)
+    longer, zoom = max(frame.shape[:2]), grid_zoom(frame)
     picture = Image.fromarray(frame.repeat(zoom, 0).repeat(zoom, 1))
     step = next(s * 10**e for e in range(6) for s in (1, 2, 5) if longer / (s * 10**e) <= 20)
     pen, size = ImageDraw.Draw(picture, "RGBA"), max(picture.size) // 70

@@ -24,6 +24,13 @@ def written(spot: Spot) -> str:
     return ",".join(f"{number:g}" for number in spot)
 
 
+def as_flags(prompt: Prompt) -> str:
+    boxes = [prompt.box] if prompt.box else []
+    kinds = {"box": boxes, "point": prompt.points, "exclude": prompt.outside}
+    flags = (f"--{kind} {written(spot)}" for kind, spots in kinds.items() for spot in spots)
+    return f"--frame {prompt.frame} --object {prompt.object} {' '.join(flags)}"
+
+
 def make_prompts(
     spots: Sequence[Sequence[float]],
     outside: Sequence[Sequence[float]],
@@ -79,6 +86,19 @@ def check_inside(prompts: Sequence[Prompt], width: int, height: int, clip: objec
                     f"pixels wide and {height} high. Give x from the left and y from the top; "
                     "with no prompt, `tstm label` shows the frame."
                 )
+
+
+def without(prompts: Sequence[Prompt], frame: int | None, number: int | None) -> list[Prompt]:
+    """All but the prompt of that object on that frame."""
+    kept = [prompt for prompt in prompts if (prompt.frame, prompt.object) != (frame, number)]
+    if not prompts:
+        raise UserError("This clip has no prompt to drop. Give the --out that holds its labels.")
+    if len(kept) == len(prompts):
+        known = "; ".join(map(as_flags, prompts))
+        raise UserError(f"Give --drop the --frame and --object of one of these prompts: {known}.")
+    if not kept:
+        raise UserError("That is the clip's only prompt. Give the right one first, then drop it.")
+    return kept
 
 
 def merged(earlier: Sequence[Prompt], given: Sequence[Prompt]) -> list[Prompt]:

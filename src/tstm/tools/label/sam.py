@@ -166,10 +166,12 @@ def _load(name: str, attention: str) -> Any:
                 return model.float()
             except Exception as error:  # those of the hub and of safetensors share no base
                 cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    problem = f"read ({cause})"
+    if not is_folder:
+        problem = f"fetched ({cause}), and no folder {Path(name).absolute()} exists"
     raise UserError(
-        f"The model {name} cannot be {'read' if is_folder else 'fetched'} ({cause}). Give --model "
-        "a folder with SAM 2's config.json and model.safetensors, or a name on the Hugging Face "
-        "hub that this machine can reach."
+        f"The model {name} cannot be {problem}. Give --model a folder with SAM 2's config.json and "
+        "model.safetensors, or a name on the Hugging Face hub that this machine can reach."
     )
 
 
