@@ -35,7 +35,8 @@ class RunFolder:
             others = [str(file.parent) for file in self.path.parent.glob("*/run.json")]
             nearest = difflib.get_close_matches(str(self.path), others, n=1)
             example = f", such as {nearest[0]}" if nearest else ""
-            raise UserError(f"{self.path} {found}. Name a folder that `tstm train` wrote{example}.")
+            fix = f"Name a folder that `tstm train` or `tstm segmenter` wrote{example}"
+            raise UserError(f"{self.path} {found}. {fix}.")
         record = read_json(self.record_file)
         check_format(self.record_file, record.get("format"), FORMAT)
         if not (isinstance(record.get("task"), str) and isinstance(record.get("settings"), dict)):

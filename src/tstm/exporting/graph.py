@@ -16,17 +16,21 @@ from tstm.deploy.about import Metadata
 OPSET, IR_VERSION = 18, 8
 
 
-def translate(step: Any) -> ModelProto:
-    """`step` is a module with examples of its `inputs`, and the names of its `outputs`."""
+def translate(step: Any, any_size: bool = False) -> ModelProto:
+    """`step` is a module with examples of its `inputs`, and the names of its `outputs`.
+
+    `any_size`: its windows [B, k, H, W, 3] may also have any height and width.
+    """
+    axes = {0: "batch"} | ({2: "height", 3: "width"} if any_size else {})
     step, sink, muted = step.eval(), io.StringIO(), logging.root.manager.disable
     logging.disable()  # the exporter's logs, warnings and prints are about torch's own workings
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
             program = torch.onnx.export(
-                _capture(step),
+                _capture(step, axes),
                 input_names=list(step.inputs),
                 output_names=step.outputs,
-                dynamic_shapes=[{0: "batch"}] * len(step.inputs),
+                dynamic_shapes=[axes] * len(step.inputs),
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,
@@ -37,7 +41,11 @@ def translate(step: Any) -> ModelProto:
     # Its notes on each node hold the paths of this machine.
     ir.passes.common.ClearMetadataAndDocStringPass()(program.model)
     program.model.ir_version = IR_VERSION
-    return program.model_proto
+    model = program.model_proto
+    for output in model.graph.output if any_size else ():  # long formulas would name their sides
+        for axis, name in zip(output.type.tensor_type.shape.dim, axes.values(), strict=False):
+            axis.dim_param = name if name == "batch" else f"mask_{name}"
+    return model
 
 
 def describe(model: ModelProto, about: Metadata, summary: str) -> dict[str, dict[str, str]]:
@@ -53,8 +61,8 @@ def describe(model: ModelProto, about: Metadata, summary: str) -> dict[str, dict
     return ends
 
 
-def _capture(step: Any) -> torch.export.ExportedProgram:
-    shapes = [{0: torch.export.Dim.DYNAMIC}] * len(step.inputs)
+def _capture(step: Any, axes: dict[int, str]) -> torch.export.ExportedProgram:
+    shapes = [dict.fromkeys(axes, torch.export.Dim.DYNAMIC)] * len(step.inputs)
     capture = partial(torch.export.export, step, tuple(step.inputs.values()), dynamic_shapes=shapes)
     try:
         program = capture()

@@ -16,7 +16,6 @@ from tstm.core.runs import RunFolder
 from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL
 from tstm.deploy.about import SegmenterAbout
 from tstm.deploy.segmenter import ExportedSegmenter
-from tstm.exporting.free_sides import translate_with_free_sides
 from tstm.exporting.graph import describe, translate
 from tstm.exporting.layers import SplitLstm
 from tstm.kernels.accelerate import plain
@@ -61,7 +60,7 @@ def export_segmenter(run: RunFolder, path: Path, overwrite: bool) -> dict[str, A
         raise UserError(
             f"{path} exists, and is not this segmenter. Choose another --out, or pass --overwrite."
         )
-    model = (translate_with_free_sides if network.any_size else translate)(_Look(network))
+    model = translate(_Look(network), network.any_size)
     ends = describe(model, about, f"A segmenter for {about.task}.")
     with atomic_path(path) as partial:
         partial.write_bytes(model.SerializeToString())

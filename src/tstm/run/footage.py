@@ -188,9 +188,8 @@ def _score(data_set: Path | None, clips: list[Clip], job: Job, folder: Path) -> 
         windows = partial(davis.held_out, data_set, reading, student.window)
     else:
         windows = partial(_given_held_out, clips, job)
-    scores, _, masks = held_out.score(student, windows(_SCORED), by_object=any(student.parts))
     write_image(folder / "masks.png", comparison(student, windows(_SHOWN), any(student.parts)))
-    return {"coverage": float(masks.mean())} | scores
+    return held_out.score(student, windows(_SCORED), by_object=any(student.parts))
 
 
 def _report(run: RunFolder) -> None:
