@@ -26,7 +26,7 @@ SIZES = {
     "segmenter": {"teacher": SEGMENTER, "student": SEGMENTER, "validation_windows": 2},
     "networks": {"features": 8, "hidden": 16},
     "sac": {"batch": 4, "updates_per_step": 0.25},
-    "loop": {"random_steps": 10},
+    "loop": {"random_steps": 10, "envs": 2},
     "evaluation": {"episodes": 1, "every": None},
 }
 OWN = {

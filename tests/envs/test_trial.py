@@ -27,14 +27,14 @@ def port(tmp_path, monkeypatch):
     monkeypatch.setenv("UNRULY_PORT", str(tmp_path / "port"))
 
 
-def train(task, out, threads=1):
-    options = {"method": "sac", "recipe": "smoke", "settings": SHORT, "threads": threads}
-    return tstm.train(task, out=out, **options)
+def train(task, out, threads=1, envs=4):
+    options = {"method": "sac", "recipe": "smoke", "threads": threads}
+    return tstm.train(task, out=out, settings=SHORT | {"loop.envs": envs}, **options)
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return train(unruly.Plain, tmp_path_factory.mktemp("plain"))
+    return train(unruly.Plain, tmp_path_factory.mktemp("plain"), envs=1)
 
 
 def score(run, task, **options):

@@ -21,11 +21,12 @@ def frame(lit, *widths, void=False):
 
 def test_frames_with_nothing_to_find_do_not_raise_the_iou():
     idle = [frame(0), frame(4, 4, void=True)]
-    assert score(Bright(), idle, False) == {"coverage": 0, "iou": None, "objects": {}, "frames": 0}
+    scores = score(Bright(), idle, False)
+    assert scores == {"coverage": 0.25, "iou": None, "objects": {}, "frames": 0}
     scores = score(Bright(), [*idle, frame(2, 4), frame(3)], False)
-    assert scores == {"iou": 0.25, "objects": {}, "frames": 2}
+    assert scores == {"coverage": 9 / 32, "iou": 0.25, "objects": {}, "frames": 2}
 
 
 def test_an_object_that_the_segmenter_does_not_know_is_scored():
     scores = score(Bright(), [frame(4, 3, 1)], True)
-    assert scores == {"iou": 1.0, "objects": {"1": 0.75, "2": 0.0}, "frames": 1}
+    assert scores == {"coverage": 0.5, "iou": 1.0, "objects": {"1": 0.75, "2": 0.0}, "frames": 1}

@@ -77,7 +77,7 @@ def test_an_edited_method_is_another_run(train, finished, monkeypatch):
     add = Replay.add
 
     def interrupted(replay, *rows):
-        if replay.count >= 33 and not finished:
+        if replay.count >= 44 and not finished:
             raise KeyboardInterrupt
         add(replay, *rows)
 

@@ -159,7 +159,7 @@ def test_every_method_updates_and_acts_on_all_its_senses(method, recipe, monkeyp
         other = windows.copy()
         other[:, :, camera] = 255 - other[:, :, camera]
         assert not np.array_equal(learner.policy.act(other, state), actions)
-    whole = learner.policy(torch.tensor(windows), torch.tensor(state)).detach().numpy()
+    whole = learner.policy.eval()(torch.tensor(windows), torch.tensor(state)).detach().numpy()
     assert whole == pytest.approx(actions, abs=1e-4)
 
 

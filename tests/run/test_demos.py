@@ -180,7 +180,7 @@ def test_a_run_learns_from_them_and_resumes_without_the_data_set(tmp_path, monke
     folder, add, sample, rewards = tmp_path / "sets/mine/shown-v0", Replay.add, Replay.sample, []
 
     def command(name):
-        more = "--demos", folder, "--snapshot-seconds", 0, "--no-eval", *FLAGS
+        more = "--demos", folder, "--snapshot-seconds", 0, "--no-eval", "--sac.n-step", 1, *FLAGS
         return tiny.command(tmp_path / name, *more, task=two_eyes.TASK)
 
     def watched(*arguments):

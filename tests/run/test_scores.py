@@ -234,7 +234,7 @@ def test_export_and_preview_replace_only_what_they_would_write_again(tmp_path):
 
 
 def test_an_evaluation_curve_ends_on_the_final_policy(tmp_path):
-    run = train(tmp_path, settings={"evaluation.every": 4})
+    run = train(tmp_path, settings={"evaluation.every": 4, "loop.envs": 1})
     points = [row for row in read_metrics(tmp_path / "rl") if "evaluation/train" in row]
     assert [row["agent_step"] for row in points] == [4, 8, 10]
     assert points[-1]["evaluation/train"] == run.scores["scenes"]["train"]["mean"]

@@ -178,8 +178,10 @@ def test_a_fifth_of_the_episodes_is_held_out_whole():
 
 def test_void_pixels_do_not_count_in_validation():
     class Everything(torch.nn.Module):
-        def forward(self, frames):
-            return torch.ones_like(frames[:, :, 0])
+        parts = ()
+
+        def see(self, frames):
+            return Seen(torch.ones_like(frames[:, :, 0]))
 
     masks, void = np.zeros((2, 2, 16, 16), bool)
     masks[:, :4], void[:, 8:] = True, True
