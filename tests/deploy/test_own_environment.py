@@ -24,7 +24,8 @@ from tstm.media.resize import resize
 ROBOT = Path(__file__).parents[2] / "examples" / "robot.py"
 LOW, HIGH = np.float32([0, -4]), np.float32([10, -3])
 DECLARED = toy.SMALL | {"env.flip": True, "env.channel_order": "bgr", "env.episode_steps": 10}
-DECLARED |= {"loop.envs": 1}  # as for an environment that has only one instance
+ONE_AT_A_TIME = DECLARED | {"loop.envs": 1}
+"""As an environment that has only one instance is played."""
 WITHOUT_TORCH = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["torch", "tstm", "mujoco", "gymnasium", "cv2", "onnx"]))
