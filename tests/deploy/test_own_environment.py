@@ -24,8 +24,6 @@ from tstm.media.resize import resize
 ROBOT = Path(__file__).parents[2] / "examples" / "robot.py"
 LOW, HIGH = np.float32([0, -4]), np.float32([10, -3])
 DECLARED = toy.SMALL | {"env.flip": True, "env.channel_order": "bgr", "env.episode_steps": 10}
-ONE_AT_A_TIME = DECLARED | {"loop.envs": 1}
-"""As an environment that has only one instance is played."""
 WITHOUT_TORCH = """
 import runpy, sys
 sys.modules.update(dict.fromkeys(["torch", "tstm", "mujoco", "gymnasium", "cv2", "onnx"]))
@@ -137,10 +135,13 @@ def test_a_lambda_must_name_its_run(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_factory_may_hold_one_environment_that_cannot_be_pickled(run, tmp_path, caplog):
+def test_a_factory_may_hold_one_environment_that_cannot_be_pickled(tmp_path, caplog):
+    options = {"settings": DECLARED | {"loop.envs": 1}, "threads": 1, "evaluate": False}
+    run = tstm.train(lambda: Awkward(), recipe="smoke", out=tmp_path / "usual", **options)
     only = Awkward()
     only.lock = threading.Lock()
-    again = tstm.train(lambda: only, recipe="smoke", settings=DECLARED, out=tmp_path, threads=2)
+    options = {"settings": DECLARED, "threads": 2}
+    again = tstm.train(lambda: only, recipe="smoke", out=tmp_path / "only", **options)
     found, wanted = (
         tstm.evaluate(subject, task=task, scenes=["train"], episodes=4, threads=threads)
         for subject, task, threads in ((again, lambda: toy.Signed(only), 2), (run, signed, 1))
