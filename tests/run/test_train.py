@@ -114,9 +114,10 @@ def test_true_masks_replace_the_students_and_the_score_is_marked_and_not_kept(
 ):
     used, view = [], Glimpse.forward
 
-    def note(glimpse, frames, masks):
+    def note(glimpse, frames, masks, poses):
+        assert (poses[..., 0, -1] ** 2 - 1).round().unique().tolist() == [toy.SIDE**2]
         used.append(((frames[:, :, 0] == toy.COLOUR[0]).float(), masks))
-        return view(glimpse, frames, masks)
+        return view(glimpse, frames, masks, poses)
 
     monkeypatch.setattr(Glimpse, "forward", note)
     stored = read(own_toy_run / "evaluation.json")
