@@ -40,6 +40,7 @@ def translate(step: Any, any_size: bool = False) -> ModelProto:
     assert program is not None
     # Its notes on each node hold the paths of this machine.
     ir.passes.common.ClearMetadataAndDocStringPass()(program.model)
+    _cast_first(program.model.graph)
     program.model.ir_version = IR_VERSION
     model = program.model_proto
     for output in model.graph.output if any_size else ():  # long formulas would name their sides
@@ -59,6 +60,16 @@ def describe(model: ModelProto, about: Metadata, summary: str) -> dict[str, dict
     model.doc_string = summary
     helper.set_model_props(model, about.entries() | ends["inputs"] | ends["outputs"])
     return ends
+
+
+def _cast_first(graph: ir.Graph) -> None:
+    """TensorRT takes uint8 only into a Cast, so the frames' shape is read after that."""
+    users = graph.inputs[0].consumers()
+    casts = [node for node in users if node.op_type == "Cast" and node.graph is graph]
+    if casts and (shapes := [node for node in users if node.op_type == "Shape"]):
+        for node in shapes:
+            node.replace_input_with(0, casts[0].outputs[0])
+        graph.sort()
 
 
 def _capture(step: Any, axes: dict[int, str]) -> torch.export.ExportedProgram:
