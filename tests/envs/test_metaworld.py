@@ -96,7 +96,7 @@ def test_the_expert_succeeds_and_success_lasts_the_episode(name):
     controller = find_task(f"metaworld_{name}").controller
     with made(name, cheap_render=True, size=16) as env:
         assert env.episode_steps == 250
-        assert env.reset(seed=0)[1] == {"is_success": False}
+        assert env.reset(seed=0)[1]["is_success"] is False
         assert any(env.step(controller(env))[4]["is_success"] for _ in range(150))
         assert all(env.step([1, -1, 1, -1])[4]["is_success"] for _ in range(10))
         env.reset()
