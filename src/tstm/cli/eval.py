@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from tstm.cli.output import tell
-from tstm.cli.settings_flags import add_trust_option
+from tstm.cli.settings_flags import add_threads_option, add_trust_option
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="diagnostic: give the policy the simulator's masks",
     )
-    parser.add_argument(
-        "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
-    )
+    add_threads_option(parser)
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
     add_trust_option(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")

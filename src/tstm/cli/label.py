@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tstm.cli.output import tell
+from tstm.cli.settings_flags import add_threads_option
 from tstm.core.errors import UserError
 
 _MOST_JUMPS = 5
@@ -58,9 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="a folder or hub name; default: facebook/sam2.1-hiera-tiny",
     )
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda, cuda:N or mps")
-    parser.add_argument(
-        "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
-    )
+    add_threads_option(parser)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
 
 

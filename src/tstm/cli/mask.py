@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tstm.cli.output import tell
+from tstm.cli.settings_flags import add_threads_option
 from tstm.core.errors import UserError
 
 
@@ -34,9 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="frames for which a background stays; default: a video's length, 25 for an image",
     )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="orders the backgrounds")
-    parser.add_argument(
-        "--threads", type=int, metavar="N", help="cores to use; default: all, up to 16"
-    )
+    add_threads_option(parser)
 
 
 def run(args: argparse.Namespace) -> None:

@@ -34,8 +34,13 @@ class Stream:
 
 def observed(streams: Sequence[Stream]) -> list[np.ndarray]:
     """The arguments of a policy's `act`: the windows, then the states if the task has any."""
+    return [np.stack([stream.window for stream in streams]), *states_of(streams)]
+
+
+def states_of(streams: Sequence[Stream]) -> list[States]:
+    """One array [B, S], or none in a task without a state."""
     states = [stream.state for stream in streams if stream.state is not None]
-    return [np.stack(each) for each in ([stream.window for stream in streams], states) if each]
+    return [np.stack(states)] if states else []
 
 
 def success_share(successes: Sequence[bool | None]) -> float | None:

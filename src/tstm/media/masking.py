@@ -96,8 +96,13 @@ def fitted(trained: tuple[int, ...], height: int, width: int) -> tuple[int, ...]
     scales = (rows - slack) / height, (columns - slack) / width
     if max(scales) <= min((rows + slack) / height, (columns + slack) / width):
         return trained
-    scale = (rows * columns / (height * width)) ** 0.5
-    return tuple(STEP * max(1, round(side * scale / STEP)) for side in (height, width))
+    return in_steps(height, width, (rows * columns / (height * width)) ** 0.5)
+
+
+def in_steps(height: int, width: int, scale: float) -> tuple[int, int]:
+    """Both sides scaled, to the nearest multiples of `STEP`."""
+    rows, columns = (STEP * max(1, round(side * scale / STEP)) for side in (height, width))
+    return rows, columns
 
 
 def _enlarged(parts: Parts, logits: NDArray[np.float32] | None, height: int, width: int) -> Parts:

@@ -36,8 +36,9 @@ def resize_mask(mask: Masks, height: int, width: int) -> Masks:
 
 def resize_parts(parts: Parts, height: int, width: int) -> Parts:
     """`resize_mask`, with each of its pixels given to the part that covers most of it."""
-    numbers = np.unique(parts[parts > 0])
-    if parts.shape == (height, width) or not numbers.size:
-        return parts if numbers.size else np.zeros((height, width), np.uint8)
+    if parts.shape == (height, width):
+        return parts
+    if not (numbers := np.unique(parts[parts > 0])).size:
+        return np.zeros((height, width), np.uint8)
     shares = [resize((parts == number) * np.uint8(255), height, width) for number in numbers]
     return numbers[np.argmax(shares, axis=0)] * resize_mask(parts > 0, height, width)

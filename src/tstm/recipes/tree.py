@@ -140,8 +140,7 @@ class SharedSettings(Settings):
 
     @property
     def large_segmenter(self) -> bool:
-        settings = self.segmenter
-        models = (settings.teacher, settings.student) if settings.distil else (settings.student,)
+        models = self.segmenter.trained
         return self.needs.segmenter and any(model.architecture == "paper" for model in models)
 
     @property

@@ -9,7 +9,7 @@ import torch
 
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.envs.base import PixelEnv
-from tstm.envs.driver import Driver, Stream, observed
+from tstm.envs.driver import Driver, Stream, states_of
 from tstm.policy.acting import PixelPolicy
 from tstm.rl.feeds import Feed, Moment, Rows
 from tstm.rl.noise import HeldNoise
@@ -107,7 +107,7 @@ class Collector:
     def _choose(self, running: list[Stream], at_random: bool) -> tuple[np.ndarray, np.ndarray]:
         """The actions to take, and the form of them that the replay keeps."""
         if not at_random:
-            state = self.policy.tensors(*observed(running)[1:])
+            state = self.policy.tensors(*states_of(running))
             actions, kept = self.policy.actor.explore(self._views, self._noise, *state)
             return actions.cpu().numpy(), kept.cpu().numpy()
         if running[0].age % self.settings.hold == 0:

@@ -61,8 +61,7 @@ class Budget:
 
 def check_segmenter_fits(job: Job) -> None:
     """Its training holds the activations of a few windows for each thread, whatever the batch."""
-    recipe, settings = job.recipe, job.recipe.segmenter
-    models = (settings.teacher, settings.student) if settings.distil else (settings.student,)
+    recipe, models = job.recipe, job.recipe.segmenter.trained
     windows = min(max(model.batch for model in models), CPU_PASS * job.threads)
     a_pixel = max(BYTES_PER_ACTIVATION[model.architecture] * model.channels[0] for model in models)
     needed = windows * recipe.window * recipe.env.size**2 * a_pixel

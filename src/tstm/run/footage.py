@@ -25,6 +25,7 @@ from tstm.labels.sources import davis
 from tstm.labels.sources.davis import Shape
 from tstm.labels.trial import refuse_unusable_set
 from tstm.media.images import write_image
+from tstm.media.masking import in_steps
 from tstm.media.resize import resize, resize_mask, resize_parts
 from tstm.recipes.resolve import recipe_name, resolve_recipe
 from tstm.recipes.tree import Recipe
@@ -162,13 +163,12 @@ def _usual(sizes: list[Shape]) -> Shape:
 
 def _shape(recipe: Recipe, sizes: list[Shape]) -> Shape:
     """A unet keeps the usual frame's aspect ratio, with about `env.size` squared pixels at most."""
-    size, settings = recipe.env.size, recipe.segmenter
-    models = (settings.teacher, settings.student) if settings.distil else (settings.student,)
+    size, models = recipe.env.size, recipe.segmenter.trained
     if any(model.architecture != "unet" for model in models):
         return size, size
     height, width = _usual(sizes)
     scale = min(1, size / (height * width) ** 0.5)
-    return 16 * max(1, round(height * scale / 16)), 16 * max(1, round(width * scale / 16))
+    return in_steps(height, width, scale)
 
 
 def _given_held_out(clips: list[Clip], job: Job, most: int) -> Iterator[Clip]:

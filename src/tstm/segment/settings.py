@@ -83,3 +83,8 @@ class SegmenterSettings(Settings):
     """Share of the clips that is held out."""
     validation_windows: int | None = Field(None, ge=1)
     """Most windows that a validation scores; none: all."""
+
+    @property
+    def trained(self) -> tuple[ModelSettings, ...]:
+        """The networks that a run trains."""
+        return (self.teacher, self.student) if self.distil else (self.student,)
