@@ -37,7 +37,7 @@ class Filled:
         collector = Collector(make_env, self.learner.policy, self.setup.feed, 0)
         self.replay = Replay(self.setup.feed, 2, 200, CPU)
         while episodes:
-            ((rows, _, total, _),) = collector.collect(at_once, at_once)
+            ((rows, _, total, *_),) = collector.collect(at_once, at_once)
             self.replay.add(rows)
             episodes -= total is not None
 

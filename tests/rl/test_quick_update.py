@@ -150,10 +150,24 @@ def test_losses_and_gradients_of_one_update(monkeypatch, n_step, terminates):
 def test_each_stored_second_view_is_of_the_same_moment_as_its_clean_one(at_once):
     """The student keeps what is orange, which the swap leaves where it is."""
     calm = {"jitter": 0, "strong_share": 0, "fringe": 0, "camouflage": 0, "keep": 0}
-    settings = NARROW | {"view.swap": calm, "env.episode_steps": 60}
+    settings = NARROW | {"view.swap": calm, "view.warp.share": 0, "env.episode_steps": 60}
     filled = Filled("quick", settings, toy.Toy, episodes=2, at_once=at_once, knows_toy=True)
     clean, second = (filled.replay.fields[name][:122] for name in ("frames", "second"))
     centres = 10 * clean[:, -2:].astype(float)
     assert (np.abs(np.diff(centres, axis=0)).max(1) > 0.9).mean() > 0.8  # a slip would show
     np.testing.assert_allclose(10 * second[:, -2:].astype(float), centres, atol=0.3)
     assert filled.replay.fields["age"][:122].tolist() == 2 * list(range(61))
+
+
+def test_the_second_views_camera_moves_between_episodes_and_not_within_them():
+    calm = {"jitter": 0, "strong_share": 0, "fringe": 0, "camouflage": 0, "keep": 0}
+    shifted = {"share": 1, "roll": 0, "zoom": 1, "stretch": 1, "tilt": 0, "shift": 0.1}
+    settings = NARROW | {"view.swap": calm, "view.warp": shifted, "env.episode_steps": 60}
+    fields = Filled("quick", settings, toy.Toy, episodes=3, knows_toy=True).replay.fields
+    clean, second = (10 * fields[name][:183, -2:].astype(float) for name in ("frames", "second"))
+    whole = (np.abs(clean) < 8).all(1).reshape(3, 61)  # the square stays in the frame
+    moves = [
+        gaps[seen] for gaps, seen in zip((second - clean).reshape(3, 61, 2), whole, strict=True)
+    ]
+    assert all(np.ptp(each, axis=0).max() < 1 and np.abs(each).max() < 4 for each in moves)
+    assert np.ptp([each[0] for each in moves], axis=0).max() > 1

@@ -22,7 +22,7 @@ class SwapSettings(Settings):
     """Typical greatest motion of the background, in half frames a step."""
 
 
-class WarpSettings(Settings):
+class MoveSettings(Settings):
     share: float = Field(0.0, ge=0, le=1)
     """Share of windows that are seen through a random homography, as by a camera that has moved."""
     roll: float = Field(15.0, ge=0, le=180)
@@ -35,6 +35,9 @@ class WarpSettings(Settings):
     """Greatest move, as a share of the longer side."""
     tilt: float = Field(0.1, ge=0, le=0.45)
     """Greatest change of scale from the centre to the edge, by perspective."""
+
+
+class WarpSettings(MoveSettings):
     drift: float = Field(0.0, ge=0, le=0.2)
     """Greatest change from one frame of a window to the next, as a share of these ranges."""
     crop: int | None = Field(None, ge=16, multiple_of=4)

@@ -15,6 +15,7 @@ FORMAT = 2
 
 Flat = dict[str, Any]
 
+_UNMOVED = {"share": 0.0, "roll": 15.0, "zoom": 1.3, "stretch": 1.15, "shift": 0.1, "tilt": 0.1}
 _ADDED_IN_2: dict[str, Any] = {
     "env": {"cameras": [], "state": [], "crop": [], "bodies": []},
     "labels": {"davis.hold_out": "sequences"},
@@ -23,8 +24,12 @@ _ADDED_IN_2: dict[str, Any] = {
         "part_weight": 0.2,
         "part_loss": "pose",
         "scenery": 0.0,
-        "warp": {"share": 0.0, "roll": 15.0, "zoom": 1.3, "stretch": 1.15, "shift": 0.1}
-        | {"tilt": 0.1, "drift": 0.0, "crop": None},
+        "empty": 0.0,
+        "warp": _UNMOVED | {"drift": 0.0, "crop": None},
+    },
+    "view": {
+        "warp": _UNMOVED,
+        "level": {"enabled": False, "roll": 180.0, "shift": 12.0, "field_of_view": 45.0},
     },
     "networks": {"normalise": False},
     "loop": {"envs": 1, "noise_hold": 1},

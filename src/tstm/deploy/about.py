@@ -66,7 +66,7 @@ class About(Metadata):
     action_high: list[float]
     action_repeat: int
     coverage_limits: list[float] | None
-    """Outside these, the mask counts as empty or full. None without a segmenter."""
+    """Outside these, the mask is unlike those of training. None without a segmenter."""
     env: dict[str, Any]
     """This and the next two say how `tstm eval` plays it."""
     training_seed: int

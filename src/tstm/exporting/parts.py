@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from tstm.core.types import camera_axis
 from tstm.exporting.layers import WideDecoder, for_onnxruntime
+from tstm.policy.level import Leveller
+from tstm.policy.levelled import LevelledPolicy
 from tstm.run.policy_file import Trained
 from tstm.segment.compact_network import CompactNetwork
 from tstm.segment.network import Seen
@@ -36,6 +38,7 @@ class Step(nn.Module):
         self.inputs, self.outputs = {"frames": windows}, ["action"]
         if width := self.perception.state_size:
             self.inputs["state"] = torch.zeros(2, width)
+        self.leveller = policy.leveller if isinstance(policy, LevelledPolicy) else None
         self.wide = None
         if type(self.segmenter) is CompactNetwork and env.size % 4 == 0:
             self.wide = WideDecoder(self.segmenter)
@@ -44,7 +47,7 @@ class Step(nn.Module):
             self.shape = self._features(
                 self._upright(self.perception.apart(windows).float())
             ).shape[2:]
-            if cache and policy.window > 1:
+            if cache and policy.window > 1 and not self.leveller:  # it turns older frames anew
                 length = (policy.window - 1) * (env.size + self.shape.numel())
                 self.inputs["cache"] = torch.zeros(2, env.camera_count * length)
                 self.outputs.insert(1, "next_cache")
@@ -65,6 +68,8 @@ class Step(nn.Module):
 
     def _see(self, windows: Tensor, cache: Tensor | None) -> tuple[Tensor, ...]:
         """For one camera's windows: their views, then the outputs that follow the action."""
+        if self.leveller:
+            return self._see_level(self._upright(windows), self.leveller)
         if self.segmenter is None:
             newest = self._upright(_last(windows, self.stack))
             return (self.perception.view(newest, None),)
@@ -84,6 +89,15 @@ class Step(nn.Module):
         features = torch.cat([past.unflatten(1, (-1, *self.shape)), new], 1)
         views, *rest = self._finish(upright, features)
         return views, torch.cat([sums[:, self.size :], features[:, 1:].flatten(1)], 1), *rest
+
+    def _see_level(self, frames: Tensor, leveller: Leveller) -> tuple[Tensor, ...]:
+        turn = leveller.turn_of(frames)
+        frames = leveller.level(frames, turn)
+        if self.segmenter is None:
+            return (self.perception.view(_last(frames, self.stack), None),)
+        views, coverage, mask = self._finish(_last(frames, self.stack), self._features(frames))
+        mask = leveller.warp(self._flipped(mask).float()[:, None, None], turn, back=True)
+        return views, coverage, self._flipped(mask[:, 0, 0] > 0.5)
 
     def _features(self, frames: Tensor) -> Tensor:
         assert self.segmenter is not None

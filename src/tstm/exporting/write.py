@@ -12,7 +12,7 @@ from tstm.core.errors import UserError, require_extra
 from tstm.core.files import atomic_path
 from tstm.core.runs import RunFolder
 from tstm.core.trust import Trusted
-from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, camera_axis
+from tstm.core.types import camera_axis
 from tstm.deploy.about import About
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.envs.base import EnvSettings
@@ -105,7 +105,7 @@ def _about(trained: Trained) -> About:
         action_low=facts.action_low,
         action_high=facts.action_high,
         action_repeat=facts.action_repeat,
-        coverage_limits=[NEARLY_EMPTY, NEARLY_FULL] if has_masks else None,
+        coverage_limits=list(trained.coverage_limits) if has_masks else None,
         env=recipe.env.model_dump(mode="json"),
         training_seed=recipe.seed,
         evaluation_episodes=recipe.evaluation.episodes,

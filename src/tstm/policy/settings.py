@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tstm.augment.settings import SwapSettings
+from tstm.augment.settings import MoveSettings, SwapSettings
 from tstm.core.settings import Settings
 
 
@@ -29,6 +29,17 @@ class GlimpseSettings(Settings):
     of samples."""
 
 
+class LevelSettings(Settings):
+    enabled: bool = False
+    """At test time, find how the camera has turned from the training scene, and undo that."""
+    roll: float = Field(180.0, ge=0, le=180)
+    """Greatest turn about the line of sight, in degrees."""
+    shift: float = Field(12.0, ge=0, le=20)
+    """Greatest pan and tilt, in degrees."""
+    field_of_view: float = Field(45.0, ge=5, le=120)
+    """Of the frames, in degrees. 45 is MuJoCo's default."""
+
+
 class ViewSettings(Settings):
     stack: int | None = Field(None, ge=1, le=64)
     """Newest frames of the window that the encoder reads; none: all."""
@@ -45,6 +56,9 @@ class ViewSettings(Settings):
     swap: SwapSettings = SwapSettings(camouflage=0.1, strong_share=0.2, keep=0.2)
     """For RL's second view. It is milder than the segmenter's: where the mask fails outright,
     asking for the same action would only teach the policy to ignore what it sees."""
+    warp: MoveSettings = MoveSettings()
+    """For RL's second view, before its new background."""
+    level: LevelSettings = LevelSettings()
 
 
 Width = Annotated[int, Field(ge=1, le=16_384)]

@@ -20,7 +20,7 @@ from tstm.recipes.tree import ALONE, BRANCHES, Recipe
 from tstm.rl.settings import PpoSettings
 
 FORMAT = 1
-BUILT_IN = ("quick", "paper", "code", "smoke", "footage")
+BUILT_IN = ("quick", "any_view", "paper", "code", "smoke", "footage")
 ALIASES = {"labels": "labels.source"}
 OF_ANY_METHOD = ("augmented_share",)
 """Without a branch, each of these names the setting of whichever method runs."""

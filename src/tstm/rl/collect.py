@@ -11,6 +11,7 @@ from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.envs.base import PixelEnv
 from tstm.envs.driver import Driver, Stream, states_of
 from tstm.policy.acting import PixelPolicy
+from tstm.rl.coverage import Shares
 from tstm.rl.feeds import Feed, Moment, Rows
 from tstm.rl.noise import HeldNoise
 from tstm.rl.settings import LoopSettings
@@ -25,6 +26,8 @@ class Stretch(NamedTuple):
     total: float | None
     """Its return, if it has ended."""
     success: bool | None
+    coverage: Shares
+    """Of each new mask, if there are any."""
 
     @property
     def outcome(self) -> dict[str, float]:
@@ -133,4 +136,10 @@ class Collector:
         rows["reward"] = rows["reward"].astype(np.float32)
         rows |= {} if stream.state is None else {"state": np.stack(states)}
         rows |= self.feed.write(moments, self._random)
-        return Stretch(rows, episode, stream.total if stream.ended else None, stream.success)
+        total = stream.total if stream.ended else None
+        return Stretch(rows, episode, total, stream.success, self._coverage(moments))
+
+    def _coverage(self, moments: list[Moment]) -> Shares:
+        masks = [self.policy.perception.newest(m.masks) for m in moments if m.masks is not None]
+        shares = (torch.cat(masks) > 0.5).float().mean((1, 2)) if masks else torch.zeros(0)
+        return shares.cpu().numpy()

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from tstm.augment.basic import crop, overlay, shift_offsets, to_channels_first
-from tstm.augment.settings import SwapSettings
+from tstm.augment.settings import SwapSettings, WarpSettings
 from tstm.augment.swap import swap
+from tstm.augment.warp import warp
 from tstm.core.errors import UserError
 from tstm.core.types import Frames, Images, camera_axis
 from tstm.kernels.swap import compose
@@ -85,8 +86,17 @@ class Feed:
     def _cameras(self) -> tuple[int, ...]:
         return camera_axis(self.perception.cameras)
 
-    def _augmented(self, windows: Tensor, masks: Tensor | None, random: Randomness) -> Tensor:
-        """With another background. A swap cuts along the student's masks, not along labels."""
+    def _augmented(
+        self, windows: Tensor, masks: Tensor | None, random: Randomness, camera: Randomness
+    ) -> Tensor:
+        """With another background. A swap cuts along the student's masks, not along labels.
+
+        `camera` draws the warp.
+        """
+        if (moves := self.perception.settings.warp).share:
+            marks = torch.ones_like(windows[:, :, 0]) if masks is None else masks
+            windows, (marks,) = warp(windows, [marks], WarpSettings(**dict(moves)), camera)
+            masks = None if masks is None else marks
         if self.second_view == "swap" and masks is not None:
             return swap(windows, masks > 0.5, self.images, self.swap, random, compose)
         return overlay(windows, self.images, random)
@@ -142,7 +152,7 @@ class RawFeed(Feed):
             if start < count:
                 frames, swaps = frames[: count - start], self.second_view == "swap"
                 masks = perception.masks(frames, perception.window) if swaps else None
-                second[part] = perception(self._augmented(frames, masks, random))
+                second[part] = perception(self._augmented(frames, masks, random, random))
         return perception.together(views)
 
 
@@ -162,7 +172,9 @@ class StoredFeed(Feed):
         rows = {"frames": self._stored(torch.stack(newest))}
         if self.second_view:
             parts = np.array_split(np.arange(len(moments)), -(-len(moments) // SECOND_VIEW_FRAMES))
-            seconds = [self._second([moments[i] for i in part], random) for part in parts]
+            # One camera for all parts, or it would seem to jump between them.
+            seed = int(random.numpy.integers(2**32)) if self.perception.settings.warp.share else 0
+            seconds = [self._second([moments[i] for i in part], random, seed) for part in parts]
             rows["second"] = self._stored(torch.cat(seconds))
         return rows
 
@@ -186,14 +198,15 @@ class StoredFeed(Feed):
                 "one step each would be one repeated frame. Add --loop.round 25."
             )
 
-    def _second(self, moments: list[Moment], random: Randomness) -> Tensor:
+    def _second(self, moments: list[Moment], random: Randomness, camera: int) -> Tensor:
         """Consecutive frames on one new background, masked by the student."""
         perception, count = self.perception, len(moments)
         moments = moments + moments[-1:] * (-count % perception.window)
         raw = torch.from_numpy(np.stack([moment.frame for moment in moments])).to(random.device)
         kept = [perception.newest(m.masks) for m in moments if m.masks is not None]
         masks = torch.stack(kept, 1) if kept else None
-        frames = self._augmented(to_channels_first(perception.apart(raw[None])), masks, random)
+        frames = to_channels_first(perception.apart(raw[None]))
+        frames = self._augmented(frames, masks, random, Randomness(camera, random.device))
         # Windows that do not overlap cost a k-th as much. Their first frames are segmented with
         # less history than in acting, which only makes the augmentation a little stronger.
         windows = frames.flatten(0, 1).unflatten(0, (-1, perception.window))

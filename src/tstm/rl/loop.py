@@ -24,6 +24,7 @@ from tstm.core.runs import SNAPSHOT
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.workers import Worker
 from tstm.rl.collect import Collector, Stretch
+from tstm.rl.coverage import Shares, with_newest
 from tstm.rl.gpu_modes import accelerated_update
 from tstm.rl.learner import Learner, Setup, Stateful, as_metrics
 from tstm.rl.plateau import is_flat, last_step
@@ -83,6 +84,7 @@ class Training:
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
         self._returns = array("d")
         """Each episode's last step and its return, in turn."""
+        self.coverage = coverage_in({})
         if self._snapshot.exists():
             self._restore()
 
@@ -150,6 +152,7 @@ class Training:
             last = done.steps + sum(added) == total
             for stretch, steps in zip(stretches, added, strict=True):
                 self.replay.add(stretch.rows, stretch.episode)
+                self.coverage = with_newest(self.coverage, stretch.coverage)
                 done.steps += steps
                 if stretch.total is not None or last:
                     done.episodes += 1
@@ -235,6 +238,7 @@ class Training:
             "counters": dataclasses.asdict(self.counters),
             "parts": {name: part.state_dict() for name, part in self._parts.items()},
             "replay": self.replay.save(self.folder / "replay"),
+            "coverage": torch.from_numpy(self.coverage),
         }
         save_checkpoint(self._snapshot, state)
         self.replay.prune(self.folder / "replay")
@@ -248,6 +252,7 @@ class Training:
         if done.flat_at:
             self.setup.steps = last_step(done.flat_at)
         self.replay.load(self.folder / "replay", state["replay"], _fix(self.folder))
+        self.coverage = coverage_in(state)
         rows = read_metrics(self.folder)[: done.metric_rows]
         self._note_returns(rows)
         for row in rows[-1:]:
@@ -264,6 +269,10 @@ def restore_parts(folder: Path, parts: dict[str, Stateful]) -> dict[str, Any]:
             else:
                 part.load_state_dict(state["parts"][name])
     return state
+
+
+def coverage_in(snapshot: dict[str, Any]) -> Shares:
+    return snapshot.get("coverage", torch.zeros(0)).numpy()
 
 
 def _fix(folder: Path) -> str:

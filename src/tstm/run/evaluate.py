@@ -27,6 +27,7 @@ from tstm.envs.backgrounds import refuse_seen
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
 from tstm.envs.tasks import Task, find_task
+from tstm.policy.levelled import LevelledPolicy
 from tstm.report.scores import score_line
 from tstm.rl.scoring import Player, score_scenes
 from tstm.run.identity import Protocol, own_protocol, seen_videos, source_of
@@ -146,6 +147,7 @@ def evaluate_missing(job: TaskJob, data: Path) -> dict[str, Any]:
 def _from_run(folder: RunFolder, trust: trusting.Trusted) -> _Subject:
     trained, record = load_trained(folder, trust), folder.record()
     recipe, policy, facts = trained.recipe, trained.policy, trained.facts
+    segmenter = policy.perception.segmenter
     return _Subject(
         path=folder.path,
         method=recipe.method,
@@ -154,7 +156,7 @@ def _from_run(folder: RunFolder, trust: trusting.Trusted) -> _Subject:
         bounds=(facts.action_low, facts.action_high),
         state_size=facts.state_size or 0,
         policy=policy,
-        segmenter=policy.perception.segmenter,
+        segmenter=policy if segmenter and isinstance(policy, LevelledPolicy) else segmenter,
         seen=seen_videos(record),
         large_networks=recipe.large_networks,
         unfinished_at=trained.unfinished_at,

@@ -13,7 +13,7 @@ from tstm.core.runs import SNAPSHOT, WEIGHTS, RunFolder
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.trees import flatten, nest
 from tstm.core.trust import Trusted, require
-from tstm.core.types import Clip, Images, Policy, Segmenter
+from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, Images, Policy, Segmenter
 from tstm.core.upgrade import FORMAT, upgrade
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.kernels.accelerate import accelerate, fast
@@ -21,11 +21,14 @@ from tstm.media.leaves import DeadLeaves
 from tstm.methods.custom import check_learner
 from tstm.methods.table import find_method
 from tstm.policy.acting import Perception, PixelPolicy
+from tstm.policy.level import Leveller
+from tstm.policy.levelled import LevelledPolicy
 from tstm.recipes.resolve import validate
 from tstm.recipes.tree import Recipe
+from tstm.rl.coverage import limits_of
 from tstm.rl.feeds import make_feed
 from tstm.rl.learner import Learner, Setup
-from tstm.rl.loop import restore_parts
+from tstm.rl.loop import coverage_in, restore_parts
 from tstm.run.job import EnvFacts
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import pack_segmenter, read_segmenter, unpack_segmenter
@@ -41,6 +44,7 @@ class Trained:
     recipe: Recipe
     facts: EnvFacts
     policy: PixelPolicy
+    coverage_limits: tuple[float, float] = NEARLY_EMPTY, NEARLY_FULL
     unfinished_at: int | None = None
     """The agent step of the snapshot that it comes from."""
 
@@ -94,7 +98,10 @@ def save_trained(path: Path, trained: Trained) -> None:
         "environment": trained.facts.stored(),
         "segmenter": None if segmenter is None else pack_segmenter(segmenter),
         "actor": trained.policy.actor.state_dict(),
+        "coverage_limits": list(trained.coverage_limits),
     }
+    if isinstance(trained.policy, LevelledPolicy):
+        state["leveller"] = trained.policy.leveller.state_dict()
     save_checkpoint(path, state)
 
 
@@ -122,7 +129,11 @@ def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
     policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
     with fitting(run.policy_file):
         policy.actor.load_state_dict(state["actor"])
-    return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False))
+        if "leveller" in state:
+            policy = LevelledPolicy(policy, Leveller(recipe.view.level, recipe.env.size))
+            policy.leveller.load_state_dict(state["leveller"])
+    limits = tuple(state.get("coverage_limits", Trained.coverage_limits))
+    return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False), limits)
 
 
 def _for_acting(settings: dict[str, Any]) -> Recipe:
@@ -139,11 +150,13 @@ def _from_snapshot(run: RunFolder, record: dict[str, Any], trust: Trusted) -> Tr
     recipe, facts = sized(_for_acting(record["settings"]), run), EnvFacts(**record["environment"])
     segmenter = _newest_student(run) if recipe.needs.segmenter else None
     learner, _ = build_learner(recipe, facts, segmenter, DeadLeaves())
-    step = restore_parts(run.path / "rl", learner.parts)["counters"]["steps"]
+    state = restore_parts(run.path / "rl", learner.parts)
+    step, limits = state["counters"]["steps"], limits_of(coverage_in(state), recipe.env.size)
     log.warning(
         "%s has not finished. This is its policy at step %d of %d.", run.path, step, recipe.steps
     )
-    return Trained(record["task"], recipe, facts, learner.policy.eval().requires_grad_(False), step)
+    policy = learner.policy.eval().requires_grad_(False)
+    return Trained(record["task"], recipe, facts, policy, limits, step)
 
 
 def _newest_student(run: RunFolder) -> SegmenterNetwork:

@@ -1,17 +1,23 @@
 """Stage 2: RL in the training scene, and the frames that it gives for refining the segmenter."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
+from tstm.augment.basic import to_channels_first
 from tstm.core.seeds import GlobalGenerators, evaluation_seed
 from tstm.core.types import Actions, Frames, States
 from tstm.kernels.accelerate import accelerate
 from tstm.policy.acting import PixelPolicy
+from tstm.policy.level import Leveller
+from tstm.policy.levelled import LevelledPolicy
 from tstm.recipes.tree import Recipe
 from tstm.rl.collect import Collector
+from tstm.rl.coverage import limits_of
 from tstm.rl.demos import demo_replay
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.loop import Interim, Training, restore_parts
@@ -29,6 +35,8 @@ from tstm.tensors.randomness import Randomness
 
 LONGEST_SIDE_BY_SIDE = 2000
 """Agent steps in an episode. Episodes in a batch are played whole, in memory and with no update."""
+SCENE_FRAMES = 6, 80
+"""Episodes, and steps of each, from which a `Leveller` learns."""
 
 
 def loop_of(job: TaskJob) -> LoopSettings:
@@ -84,8 +92,22 @@ def learn(job: TaskJob, folder: Path) -> Summary:
     training.finish()
     if job.run.evaluation_file.exists() or job.run.scores_folder.exists():  # RL was repeated
         ScoreBook(job.run).retire()
-    save_trained(job.run.policy_file, Trained(job.name, recipe, job.facts, learner.policy))
+    limits = limits_of(training.coverage, recipe.env.size)
+    policy = _levelled(job, learner.policy) if recipe.view.level.enabled else learner.policy
+    save_trained(job.run.policy_file, Trained(job.name, recipe, job.facts, policy, limits))
     return _summary(training)
+
+
+def _levelled(job: TaskJob, policy: PixelPolicy) -> LevelledPolicy:
+    """It learns the training scene as it is at test time: fully drawn, with this policy in it."""
+    recipe, policy = job.recipe, policy.cpu_copy().eval()
+    recorder = replace(job.recorder, make_env=partial(job.task.make, "train", recipe.env))
+    leveller = Leveller(recipe.view.level, recipe.env.size)
+    with cpu_threads(1), GlobalGenerators(job.seed("level", "method")):
+        clips = recorder.record("level", *SCENE_FRAMES, true_masks=False, act=policy.act)
+        frames = torch.from_numpy(np.concatenate([clip.frames for clip in clips]))
+        leveller.learn(to_channels_first(frames), job.seed("level"))
+    return LevelledPolicy(policy, leveller)
 
 
 def _learner(job: TaskJob, student: str) -> tuple[Recipe, Learner, Setup]:

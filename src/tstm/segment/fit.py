@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tstm.augment.absence import without_agent
 from tstm.augment.basic import overlay
 from tstm.augment.swap import compose, swap
 from tstm.augment.warp import warp
@@ -19,7 +20,7 @@ from tstm.core.console import progress
 from tstm.core.errors import UserError
 from tstm.core.seeds import derive_seed
 from tstm.core.types import Images, mask_iou
-from tstm.segment.losses import distillation_loss, segmentation_loss
+from tstm.segment.losses import distillation_loss, segmentation_loss, stray_loss
 from tstm.segment.muon import Muon
 from tstm.segment.network import Seen, SegmenterNetwork
 from tstm.segment.parts import FAINT, TAUGHT, cover, overlap_loss, part_loss, poses
@@ -72,7 +73,19 @@ class Lesson:
             frames = swap(frames, batch.labels, self.images, settings.swap, random, self.compose)
         elif settings.augment == "overlay" and overlaid:
             frames = overlay(frames, self.images, random, settings.overlay == "flicker")
-        return batch._replace(frames=frames)
+        batch = batch._replace(frames=frames)
+        return self._emptied(batch, random) if settings.empty else batch
+
+    def _emptied(self, batch: LabelledWindows, random: Randomness) -> LabelledWindows:
+        rows = np.flatnonzero(random.numpy.random(len(batch.frames)) < self.settings.empty).tolist()
+        if not rows:
+            return batch
+        frames, labels = batch.frames.clone(), batch.labels.clone()
+        found = frames[rows], labels[rows]
+        frames[rows] = without_agent(*found, self.images, self.settings.swap, random, self.compose)
+        labels[rows] = 0
+        parts = None if batch.parts is None else batch.parts * (labels > 0)
+        return batch._replace(frames=frames, labels=labels, parts=parts)
 
     def loss(
         self,
@@ -86,6 +99,8 @@ class Lesson:
         loss = segmentation_loss(
             seen.logits, batch.labels, settings.bce_weight, batch.known, settings.positive_weight
         )
+        if settings.empty:
+            loss = loss + stray_loss(seen.logits, batch.labels, batch.known)
         if taught is not None:
             kd = distillation_loss(seen.logits, taught.logits, settings.kd_temperature)
             loss = settings.kd_weight * (settings.kd_scale * kd) + (1 - settings.kd_weight) * loss

@@ -28,6 +28,12 @@ def segmentation_loss(
     return bce_weight * bce.mean() + (1 - bce_weight) * dice_loss(probs, labels)
 
 
+def stray_loss(logits: Tensor, labels: Tensor, known: Tensor | None = None) -> Tensor:
+    """On what is found in frames with no agent, where Dice has no gradient."""
+    found = (logits.sigmoid() if known is None else logits.sigmoid() * known).mean((-2, -1))
+    return 0.2 * ((found / 0.005).log1p() * (labels.amax((-2, -1)) == 0)).mean()
+
+
 def distillation_loss(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
     """Mean squared gap between the two networks' softened probabilities."""
     return F.mse_loss((student / temperature).sigmoid(), (teacher / temperature).sigmoid())

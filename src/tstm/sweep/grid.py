@@ -16,7 +16,7 @@ from tstm.core.trees import flatten
 FORMAT = 1
 BUILT_IN = (
     *("reach", "dmcgb", "components", "invariance", "window", "labels", "supervision", "ppo"),
-    "dmc20",
+    *("dmc20", "dmcgb2"),
 )
 MOST_RUNS = 10_000
 _AXES = ("tasks", "methods", "seeds")

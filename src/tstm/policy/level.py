@@ -1,0 +1,133 @@
+"""Find how the camera has turned, by matching a frame with the training scene, and undo that.
+
+A camera that turns about its own centre changes its picture by a homography, whatever the depth.
+The scene is known by how likely each of a few colours is in each cell of the picture, which also
+describes a floor that slides past, and where the agent tends to be.
+"""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tstm.policy.settings import LevelSettings
+
+COLOURS, CELLS = 16, 24
+ROLL_STEP, SHIFT_STEP = 5.0, 2.0
+"""Degrees between the turns that are tried. The roll is then found to a fifth of that."""
+BLUR, STRANGE = 8.0, 25.0
+"""Of 255: how far a colour blurs into the next, and how far from all a pixel is none of them."""
+LIGHT = 0.08
+"""Spread of the logarithm of the scene's brightness. A lamp may turn with the camera."""
+DOUBT, DOUBT_BEYOND = 0.05, 0.55
+"""Share of a cell's pixels that may have any colour, within the training frame and beyond it."""
+FAMILIAR = 0.45
+"""With less than this share of a training frame's match, a frame shows another scene."""
+
+
+class Leveller(nn.Module):
+    """Windows are [B, k, C, S, S], and their turns [B, 3]: pan, tilt and roll in degrees."""
+
+    shifts: Tensor
+    rolls: Tensor
+    finer: Tensor
+    scene: Tensor
+    palette: Tensor
+    evidence: Tensor
+    usual: Tensor
+
+    def __init__(self, settings: LevelSettings, size: int) -> None:
+        super().__init__()
+        self.size, self.reach = size, math.tan(math.radians(settings.field_of_view) / 2)
+        shifts = _around(settings.shift, SHIFT_STEP)
+        shifts = torch.cartesian_prod(shifts, shifts, torch.zeros(1))
+        self.register_buffer("shifts", shifts)
+        self.register_buffer("rolls", _around(settings.roll, ROLL_STEP))
+        self.register_buffer("finer", _around(0.4 * ROLL_STEP, 0.2 * ROLL_STEP))
+        self.register_buffer("scene", torch.zeros(3, size, size))
+        self.register_buffer("palette", torch.zeros(COLOURS, 3))
+        self.register_buffer("evidence", torch.zeros(COLOURS * CELLS**2, len(shifts)))
+        self.register_buffer("usual", torch.ones(()))
+
+    def learn(self, frames: Tensor, seed: int) -> None:
+        """From frames [N, 3, S, S] of the training scene, in 0..255."""
+        random = torch.Generator().manual_seed(seed)
+        lit = frames * (LIGHT * torch.randn(len(frames), 1, 1, 1, generator=random)).exp()
+        self.scene, self.palette = frames.median(0).values, _palette(lit, random)
+        shares = sum(self._colours(part).sum(0) for part in lit.split(16)) + torch.tensor(1e-6)
+        odds = (shares / shares.mean((1, 2), keepdim=True)).expand(len(self.shifts), -1, -1, -1)
+        grid = self._grid(self.shifts, CELLS, back=True)
+        odds = F.grid_sample(odds, grid, padding_mode="border", align_corners=False)
+        doubt = torch.where(grid.abs().amax(-1) > 1, DOUBT_BEYOND, DOUBT)[:, None]
+        disc = self._grid(torch.zeros(3), CELLS).norm(dim=-1) < 1  # what stays in at any roll
+        self.evidence = (((1 - doubt) * odds + doubt).log() * disc / disc.sum()).flatten(1).T
+        some = self._colours(frames[:: -(-len(frames) // 32)])
+        self.usual = self._best(some, torch.zeros(len(some), 1))[1].median()
+
+    def turn_of(self, windows: Tensor) -> Tensor:
+        """That of the newest frame, so that no frame of a window moves against another."""
+        colours = self._colours(windows[:, -1])
+        turn, _ = self._best(colours, self.rolls.expand(colours.shape[0], -1))
+        turn, match = self._best(colours, turn[:, 2:] + self.finer)
+        familiar = match > (FAMILIAR * self.usual).clamp(min=0.01)
+        return turn * (familiar & (turn.abs().amax(1) > 1.5))[:, None]  # less is the search's error
+
+    def level(self, windows: Tensor, turn: Tensor) -> Tensor:
+        """The training scene fills in what the turned camera cannot see."""
+        beyond = 1 - self.warp(torch.ones_like(windows[:, :1, :1]), turn)
+        return (self.warp(windows, turn) + beyond * self.scene).round()
+
+    def warp(
+        self, windows: Tensor, turn: Tensor, back: bool = False, mode: str = "bilinear"
+    ) -> Tensor:
+        """From the turned camera's picture to the level one's, or `back`. Beyond it lies 0."""
+        grid = self._grid(turn, self.size, back)
+        moved = F.grid_sample(windows.flatten(1, 2), grid, mode, align_corners=False)
+        return moved.unflatten(1, windows.shape[1:3])
+
+    def _colours(self, frames: Tensor) -> Tensor:
+        """The share of each colour around each point of a grid twice as fine as the cells."""
+        pixels = F.interpolate(frames, (2 * CELLS, 2 * CELLS), mode="bilinear")
+        gaps = (pixels[:, None] - self.palette[:, :, None, None]).square().sum(2)
+        shares = (F.pad(gaps, (0, 0, 0, 0, 0, 1), value=STRANGE**2) / (-2 * BLUR**2)).softmax(1)
+        return F.avg_pool2d(shares[:, :-1], 3, 1, 1, count_include_pad=False)
+
+    def _best(self, colours: Tensor, rolls: Tensor) -> tuple[Tensor, Tensor]:
+        """Of these rolls [B, R] with every shift, the likeliest turn, and its mean log odds."""
+        turns = F.pad(rolls[..., None], (2, 0))
+        grid = self._grid(turns, CELLS).flatten(2, 3)
+        rolled = F.grid_sample(colours, grid, padding_mode="border", align_corners=False)
+        match, best = (rolled.transpose(1, 2).flatten(2) @ self.evidence).flatten(1).max(1)
+        candidates = (turns[:, :, None] + self.shifts).flatten(1, 2)
+        return candidates.gather(1, best[:, None, None].expand(-1, 1, 3))[:, 0], match
+
+    def _grid(self, turns: Tensor, side: int, back: bool = False) -> Tensor:
+        """Where each pixel of the level picture lies in the turned one, or the other way `back`,
+        as `grid_sample` wants it: [..., side, side, 2]."""
+        across = ((torch.arange(side, device=turns.device) + 0.5) * (2 / side) - 1) * self.reach
+        x, y = across.expand(side, side), -across[:, None].expand(side, side)
+        ray = [x, y, -torch.ones_like(x)]
+        angles = turns[..., None, None, :] * (math.pi / 180 * (-1 if back else 1))
+        planes = list(zip([(2, 0), (1, 2), (0, 1)], angles.unbind(-1), strict=True))
+        for (a, b), angle in planes[::-1] if back else planes:
+            cos, sin = angle.cos(), angle.sin()
+            ray[a], ray[b] = cos * ray[a] + sin * ray[b], cos * ray[b] - sin * ray[a]
+        depth = (-ray[2][..., None]).clamp(min=1e-3)
+        return torch.stack([ray[0], -ray[1]], -1) / (self.reach * depth)
+
+
+def _around(most: float, step: float) -> Tensor:
+    count = round(most / step)
+    return step * torch.arange(-count, count + 1)
+
+
+def _palette(frames: Tensor, random: torch.Generator) -> Tensor:
+    """k-means, from colours that lie evenly in the order of their brightness."""
+    pixels = frames.movedim(1, -1).reshape(-1, 3)
+    pixels = pixels[torch.randint(len(pixels), (1000 * COLOURS,), generator=random)]
+    palette = pixels[pixels.sum(1).argsort()].unflatten(0, (COLOURS, -1)).mean(1)
+    for _ in range(20):
+        nearest = F.one_hot(torch.cdist(pixels, palette).argmin(1), COLOURS).float()
+        palette = (nearest.T @ pixels + palette) / (nearest.sum(0)[:, None] + 1)
+    return palette

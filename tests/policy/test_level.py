@@ -1,0 +1,116 @@
+"""A turned camera is found and undone, in Python and in the export, and another scene is let be."""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+import pytest
+import tiny
+import torch
+import toy
+
+import tstm
+from tstm.cli.main import main
+from tstm.core.runs import RunFolder
+from tstm.envs.disturbances import turned
+from tstm.exporting.write import write_export
+from tstm.media.leaves import DeadLeaves
+from tstm.policy.acting import PixelPolicy
+from tstm.policy.level import Leveller
+from tstm.policy.levelled import LevelledPolicy
+from tstm.policy.settings import LevelSettings
+from tstm.run.policy_file import load_trained
+
+SIZE, WIDE = 64, 192
+
+
+def photograph(world, turn, size=SIZE):
+    """What a pinhole camera with a view of 45 degrees sees of a flat picture three frames wide."""
+    focal = SIZE / 2 / np.tan(np.radians(22.5))
+
+    def lens(side, length):
+        return np.array([[length, 0, -(side - 1) / 2], [0, -length, -(side - 1) / 2], [0, 0, -1]])
+
+    rays = np.linalg.inv(lens(size, focal * size / SIZE))
+    matrix = lens(WIDE, focal) @ turned(*turn) @ rays
+    return cv2.warpPerspective(world, matrix, (size, size), flags=cv2.WARP_INVERSE_MAP + 1)
+
+
+def world_of(seed):
+    tiles = np.random.default_rng(seed).integers(256, size=(6, 3), dtype="u1")
+    which = np.random.default_rng(seed).integers(6, size=(20, 20))
+    return cv2.GaussianBlur(cv2.resize(tiles[which], (WIDE, WIDE), interpolation=0), (5, 5), 0)
+
+
+def as_windows(frames):
+    return torch.tensor(np.array(frames)).movedim(-1, 1)[:, None].float()
+
+
+def learned(world, size=SIZE):
+    leveller = Leveller(LevelSettings(), size)
+    leveller.learn(as_windows(40 * [photograph(world, (0, 0, 0), size)])[:, 0], 0)
+    return leveller
+
+
+def test_any_turn_is_found_and_its_frame_is_turned_back():
+    world, rng = world_of(0), np.random.default_rng(0)
+    leveller, turns = learned(world), rng.uniform(-1, 1, (20, 3)) * (11, 11, 178)
+    windows = as_windows([photograph(world, turn) for turn in turns])
+    found = leveller.turn_of(windows)
+    assert np.abs(found.numpy() - turns).max() < 2.5
+    straight = as_windows([photograph(world, (0, 0, 0))])
+    assert (windows - straight).abs().mean() > 50
+    assert (leveller.level(windows, torch.tensor(turns).float()) - straight).abs().mean() < 4
+    there_and_back = leveller.warp(leveller.warp(windows, found), found, back=True)
+    assert (there_and_back - windows)[..., 28:36, 28:36].abs().mean() < 8
+
+
+def test_a_level_camera_and_other_scenes_are_left_as_they_are():
+    world = world_of(0)
+    others = [photograph(world_of(seed), (3, 3, 40)) for seed in range(1, 9)]
+    others += [*DeadLeaves().draw(np.random.default_rng(0), 8, SIZE), np.zeros_like(others[0])]
+    leveller, windows = learned(world), as_windows([photograph(world, (0, 0, 0)), *others])
+    turns = leveller.turn_of(windows)
+    assert not turns.any() and torch.equal(leveller.level(windows, turns), windows)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("level") / "run"
+    assert main(tiny.command(folder, "--view.level.enabled", "true")) == 0
+    return folder
+
+
+def test_a_run_keeps_its_training_scene_and_trains_as_it_would_without(run, tmp_path):
+    assert main(tiny.command(tmp_path)) == 0
+    policy, plain = tstm.load_policy(run), tstm.load_policy(tmp_path)
+    assert isinstance(policy, LevelledPolicy) and not isinstance(plain, LevelledPolicy)
+    assert policy.leveller.scene[:, 0, 0].tolist() == [20, 40, 90]
+    weights = zip(policy.actor.parameters(), plain.actor.parameters(), strict=True)
+    assert all(torch.equal(ours, theirs) for ours, theirs in weights)
+
+
+def test_policy_and_export_act_on_turned_frames_as_on_level_ones(run, tmp_path):
+    trained, world = load_trained(RunFolder(run)), world_of(1)
+    policy = LevelledPolicy(trained.policy, learned(world, 32))
+    policy.perception.segmenter.head.bias += 3
+    level = np.array([3 * [photograph(world, (0, 0, 0), 32)]])
+    rolled = np.concatenate([np.rot90(level, quarters, (2, 3)) for quarters in range(4)])
+    actions, masks = policy.act(rolled), policy.segment(rolled)
+    unlevelled = PixelPolicy(policy.perception, policy.actor).act(rolled)
+    assert np.ptp(actions, axis=0).max() < np.ptp(unlevelled, axis=0).max() / 5
+    assert 0.05 < masks.mean() < 0.95
+    assert all((np.rot90(masks[0], i) != masks[i]).mean() < 0.05 for i in range(4))
+    assert policy(torch.tensor(rolled)).numpy() == pytest.approx(actions, abs=1e-5)
+
+    write_export(replace(trained, policy=policy), tmp_path / "policy.onnx")
+    exported = tstm.load_policy(tmp_path / "policy.onnx")
+    windows = np.concatenate([rolled, [3 * [photograph(world, (6, -4, 25), 32)]]])
+    assert exported.act(windows) == pytest.approx(policy.act(windows), abs=1e-3)
+    assert (exported.segment(rolled) != masks).mean() < 0.01
+
+
+def test_several_cameras_are_refused(tmp_path, capsys):
+    words = ["train", toy.TASK, "--recipe", "any_view", "--env.cameras", "left,right"]
+    assert main([*words, "--out", str(tmp_path / "run")]) == 2
+    assert "takes one camera" in capsys.readouterr().err
