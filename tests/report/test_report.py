@@ -163,6 +163,25 @@ def test_a_curve_keeps_shared_steps_and_gathers_others_in_spans():
     assert (list(steps), list(mean)) == ([10, 20], [2, 4])
 
 
+@pytest.mark.parametrize("ended", [True, False])
+def test_a_seed_that_ended_early_has_its_true_steps_and_stays_in_the_curve(tmp_path, ended):
+    for seed, returns in enumerate([[100, 900], [100, 200, 300, 400]]):
+        run = make_run(tmp_path / str(seed), seed=seed, settings={"least_steps": 200})
+        lines = [{"agent_step": 250 * n, "return": r} for n, r in enumerate(returns, 1)]
+        (run / "rl/metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
+        done = {"agent_steps": 250 * len(returns), "seconds": 1, "device": "cpu", "threads": 1}
+        write(run / "rl/done.json", done)
+    if not ended:
+        (tmp_path / "0/rl/done.json").unlink()
+    made, _ = report(tmp_path)
+    curve = [float(row["return"]) for row in rows(tmp_path / "report/curves.csv")]
+    assert curve == ([100, 550, 600, 650] if ended else [100, 550, 300, 400])
+    steps = {row["seed"]: row["agent_steps"] for row in rows(tmp_path / "report/runs.csv")}
+    assert steps == {"0": "500" * ended, "1": "1000"} and not made.warnings
+    assert re.findall(r"(\d+), ended early", made.page.read_text()) == ["500"] * ended
+    assert ended or made.unfinished[0].endswith("at agent step 500 of at most 1000")
+
+
 def test_curves_are_written_as_csv(tmp_path):
     for seed in range(2):
         lines = [{"agent_step": 10, "return": seed}, {"agent_step": 10, "evaluation/test1": 4}]

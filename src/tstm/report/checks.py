@@ -54,7 +54,7 @@ def _conditions(run: Result) -> dict[str, Any]:
     pictures = " ".join(filter(None, named))
     found = {
         "budget (recipe)": run.recipe,
-        "budget (agent steps)": run.settings.get("steps"),
+        "budget (agent steps)": run.budget,
         "budget (action repeat)": environment.get("action_repeat"),
         "budget (episode length)": environment.get("episode_steps"),
         "budget (evaluation episodes)": run.episodes,

@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
 from pathlib import Path
@@ -53,8 +53,9 @@ class MeanCurve(NamedTuple):
     seeds: np.ndarray
 
 
-def mean_curve(curves: list[Curve]) -> MeanCurve:
-    """Across the seeds that have reached each step.
+def mean_curve(curves: list[Curve], held: Sequence[int] = ()) -> MeanCurve:
+    """Across the seeds that have reached each step. Those at the places `held` keep their last
+    value to the end, or the mean would drop whenever a good seed ended early.
 
     Unless the seeds share a few steps, a seed's value is its mean return over one of at most
     `POINTS` equal spans, and the step is that span's end.
@@ -68,6 +69,9 @@ def mean_curve(curves: list[Curve]) -> MeanCurve:
         spans = np.searchsorted(ends[:-1], steps)
         hits = np.bincount(spans, minlength=len(ends))
         np.divide(np.bincount(spans, returns, len(ends)), hits, out=row, where=hits > 0)
+    for row in (values[place] for place in held):
+        last = np.flatnonzero(np.isfinite(row))[-1]
+        row[last:] = row[last]
     known = np.ma.masked_invalid(values)
     columns = ends, known.mean(0).data, known.std(0, ddof=1).filled(0), known.count(0)
     return MeanCurve(*(column[known.count(0) > 0] for column in columns))
@@ -75,10 +79,12 @@ def mean_curve(curves: list[Curve]) -> MeanCurve:
 
 def mean_curves(group: Group) -> dict[str, MeanCurve]:
     """By scene. The training episodes have the empty name."""
-    return {
-        scene: mean_curve([run.curves[scene] for run in group.runs if scene in run.curves])
-        for scene in dict.fromkeys(scene for run in group.runs for scene in run.curves)
-    }
+    means = {}
+    for scene in dict.fromkeys(scene for run in group.runs for scene in run.curves):
+        runs = [run for run in group.runs if scene in run.curves]
+        held = [place for place, run in enumerate(runs) if run.ended_early]
+        means[scene] = mean_curve([run.curves[scene] for run in runs], held)
+    return means
 
 
 def curve_pictures(groups: list[Group], pdfs: Pdfs) -> Iterator[Picture]:

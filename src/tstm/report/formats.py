@@ -134,13 +134,13 @@ def tables_csv(tables: list[Table]) -> str:
 def runs_csv(groups: list[Group], link: Callable[[Path], str]) -> str:
     """A line for each run and scene."""
     names = "task method recipe seed scene return mask_iou seconds status folder success mujoco"
-    rows: list[list[Any]] = [names.split()]
+    rows: list[list[Any]] = [[*names.split(), "agent_steps"]]
     for group in groups:
         for run in group.runs:
             for scene in run.scores or [""]:
                 figures = run.scores.get(scene), run.ious.get(scene), run.seconds
                 about = run.problem or "finished", link(run.path)
-                more = run.successes.get(scene), run.mujoco.get(scene)
+                more = run.successes.get(scene), run.mujoco.get(scene), run.steps
                 rows.append(
                     [run.task, group.label, run.recipe, run.seed, scene, *figures, *about, *more]
                 )

@@ -67,10 +67,21 @@ class Result:
     episodes: int | None = None
     changed_episodes: bool = False
     """From the benchmark's length or action repeat."""
+    steps: int | None = None
+    """The agent steps that it took, once its training is over."""
     seconds: float | None = None
     hardware: str = ""
     curves: dict[str, Curve] = field(default_factory=dict)
     """By scene. The training episodes have the empty name."""
+
+    @property
+    def budget(self) -> str:
+        """In agent steps."""
+        return "at most " * bool(self.settings.get("least_steps")) + str(self.settings["steps"])
+
+    @property
+    def ended_early(self) -> bool:
+        return self.steps is not None and self.steps < self.settings["steps"]
 
 
 def read_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
@@ -220,7 +231,8 @@ def _add_stages(result: Result, folder: RunFolder, scenes: list[str]) -> str | N
         result.coverage = float(coverage)
     if "rl" not in stages:
         step = result.curves[""][-1][0] if "" in result.curves else 0
-        return f"at agent step {step:.0f} of {result.settings['steps']}"
+        return f"at agent step {step:.0f} of {result.budget}"
+    result.steps = int(stages["rl"].get("agent_steps", result.settings["steps"]))
     result.seconds = sum(float(stage["seconds"]) for stage in stages.values())
     result.hardware = f"{stages['rl']['device']}, {stages['rl']['threads']} thread(s)"
     if not result.scores:
