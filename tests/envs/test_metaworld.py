@@ -36,10 +36,10 @@ def stock_tasks():
 def test_names_scenes_and_published_figures_need_no_package():
     assert len(set(SUITE.tasks)) == 50
     assert find_task("metaworld-door-open").scenes == ("train", "video_hard", "clutter")
-    (figures,) = SUITE.published.values()
+    (figures,) = (rival.scores for rival in SUITE.rivals if rival.name == "MWM at 250k frames")
     assert set(figures) == set(SUITE.tasks)
-    six = [figures[f"metaworld_{name}"]["success"]["MWM 250k"] for name in EIGHT.split()[:6]]
-    assert np.mean(six) == pytest.approx(0.94, abs=0.005)
+    six = [figures[f"metaworld_{name}"]["train"] for name in EIGHT.split()[:6]]
+    assert np.mean(six) == pytest.approx(94, abs=0.5)
 
 
 def test_the_table_lists_the_whole_suite():

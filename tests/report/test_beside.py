@@ -100,3 +100,18 @@ def test_success_is_averaged_across_a_suites_tasks(tmp_path):
     _, rows = figures(tmp_path, tmp_path / "report")
     shares = {row["task"]: float(row["value"]) for row in rows if row["metric"] == "success"}
     assert shares["hopper_hop+hopper_stand"] == pytest.approx(0.4)
+
+
+def test_mwm_stands_beside_success_and_never_beside_a_return(tmp_path):
+    tasks = "metaworld_basketball", "metaworld_button_press"
+    for task in tasks:
+        run = make_run(tmp_path / task, {"train": 9.0, "clutter": 8.0}, task=task, episodes=0)
+        amend(run, {}, {"success": 0.5})
+    report, rows = figures(tmp_path, tmp_path / "report")
+    theirs = [row for row in rows if row["published"]]
+    assert {(row["metric"], row["scene"]) for row in theirs} == {("success", "train")}
+    name = "MWM at 490k frames, published on the clean scene"
+    shares = {row["task"]: float(row["published"]) for row in theirs if row["method"] == name}
+    assert shares == {tasks[0]: 0.34, tasks[1]: 1.0, "+".join(tasks): 0.67}
+    lines = [line.removeprefix(name).split() for line in report.summary.split("\n") if name in line]
+    assert lines == [["34", "100", "67"], ["34"], ["100"]] and name in report.page.read_text()

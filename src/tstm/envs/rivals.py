@@ -11,13 +11,15 @@ from pathlib import Path
 class Rival:
     name: str
     source: str
-    returns: Mapping[str, Mapping[str, float]]
+    scores: Mapping[str, Mapping[str, float]]
     """By task and scene."""
+    metric: str = "return"
+    """Or `success`, in %."""
 
     @property
     def clean(self) -> bool:
         """It was scored only in the scene that it trained in."""
-        return all(set(scenes) == {"train"} for scenes in self.returns.values())
+        return all(set(scenes) == {"train"} for scenes in self.scores.values())
 
 
 def read_rivals(path: Path) -> tuple[Rival, ...]:

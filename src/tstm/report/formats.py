@@ -115,19 +115,9 @@ def tables_csv(tables: list[Table]) -> str:
         for label, figures in table.rivals.items():
             for (task, scene), theirs in zip(table.places, figures, strict=True):
                 if theirs:
-                    key = "return", task, "train" if theirs.clean else scene, label
-                    rows[key] = [
-                        *key,
-                        None,
-                        None,
-                        0,
-                        0,
-                        None,
-                        None,
-                        theirs.mean,
-                        None,
-                        theirs.source,
-                    ]
+                    key = _METRICS[table.section], task, "train" if theirs.clean else scene, label
+                    mean = round(theirs.mean * table.unit, 6)
+                    rows[key] = [*key, None, None, 0, 0, None, None, mean, None, theirs.source]
     return _csv([f"{names} published published_std published_source".split(), *rows.values()])
 
 

@@ -11,7 +11,7 @@ CLEAN_SWEEP = "dmc20"
 
 
 def rival_rows(
-    places: Sequence[tuple[str, str]], clean_in: str = ""
+    places: Sequence[tuple[str, str]], clean_in: str = "", metric: str = "return"
 ) -> dict[str, list[Published | None]]:
     """For each method that has any, its figure at each task and scene. Pooled tasks are joined by
     `+`. Figures from the clean scene stand in the scene `clean_in`, or else nowhere."""
@@ -23,7 +23,7 @@ def rival_rows(
             _figure(suite, rival, tasks, "train" * (scene == clean_in) if rival.clean else scene)
             for tasks, scene in places
         ]
-        if any(row):
+        if any(row) and rival.metric == metric:
             rows[f"{rival.name}, published" + " on the clean scene" * rival.clean] = row
     return rows
 
@@ -36,8 +36,8 @@ def wants_clean_figures(task: str, sweep: str) -> bool:
 
 
 def _figure(suite: Suite, rival: Rival, tasks: str, scene: str) -> Published | None:
-    by_task = [rival.returns.get(task, {}) for task in tasks.split("+")]
-    means = [{**returns, **suite.mean(returns)}.get(scene) for returns in by_task]
+    by_task = [rival.scores.get(task, {}) for task in tasks.split("+")]
+    means = [{**scores, **suite.mean(scores)}.get(scene) for scores in by_task]
     known = [mean for mean in means if mean is not None]
     if len(known) < len(means):
         return None

@@ -201,13 +201,14 @@ def _returns(groups: list[Group]) -> Table:
 
 
 def _rivals(
-    groups: list[Group], places: list[tuple[str, str]], clean_in: str
+    groups: list[Group], places: list[tuple[str, str]], clean_in: str, metric: str = "return"
 ) -> dict[str, list[Published | None]]:
     """Beside other methods a policy may have any action repeat, but no shorter episodes."""
     runs = [run for group in groups for run in group.runs]
     if all(run.settings.get("env.episode_steps") for run in runs):
         return {}
-    return rival_rows(places, clean_in * any(wants_clean_figures(r.task, r.sweep) for r in runs))
+    clean = any(wants_clean_figures(run.task, run.sweep) for run in runs)
+    return rival_rows(places, clean_in * clean, metric)
 
 
 def _random(
@@ -235,7 +236,8 @@ def _success(groups: list[Group]) -> Table:
     rows, places = _scene_columns(groups, scenes, _share), [(runs[0].task, s) for s in scenes]
     random = _random(groups, scenes, lambda run: run.random_success and 100 * run.random_success)
     title, note = f"Success on {runs[0].task}, in %", " ".join([SUCCESS, *_off_benchmark(groups)])
-    return Table("Success", title, note, scenes, rows, places, 1, 0.01, random=random)
+    rivals = _rivals(groups, places, "train", "success")
+    return Table("Success", title, note, scenes, rows, places, 1, 0.01, random=random, rivals=rivals)
 
 
 def _success_across(groups: list[Group], scene: str, name_tasks: bool) -> Table:
@@ -252,7 +254,8 @@ def _success_across(groups: list[Group], scene: str, name_tasks: bool) -> Table:
     places = [(task, scene) for task in [*tasks, "+".join(tasks)]]
     title = f"Success in {scene}" + f" on {', '.join(tasks)}" * name_tasks + ", in %"
     note = " ".join([SUCCESS, AVERAGED, *_off_benchmark(groups)])
-    return Table("Success", title, note, [*tasks, AVERAGE], rows, places, 1, 0.01)
+    rivals = _rivals(groups, places, scene, "success")
+    return Table("Success", title, note, [*tasks, AVERAGE], rows, places, 1, 0.01, rivals=rivals)
 
 
 def _average(row: list[Group], scores: list[dict[int, float]], published: Published | None) -> Cell:

@@ -1,5 +1,6 @@
 """Meta-World: fifty tasks for one arm, which all earn from 0 to 10 a control step."""
 
+from collections import defaultdict
 from operator import methodcaller
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from tstm.envs.base import EnvSettings, PixelEnv
 from tstm.envs.disturbances import DISTURBED_SCENES
 from tstm.envs.extras import require
 from tstm.envs.render.gl import ensure_gl
+from tstm.envs.rivals import Rival
 from tstm.envs.suites import Suite, published_beside
 from tstm.envs.videos import missing_videos
 
@@ -32,6 +34,17 @@ def make(task: str, scene: str, settings: EnvSettings, data: Path | None) -> Pix
     return MetaWorldEnv(task.removeprefix(_PREFIX), scene, settings, data)
 
 
+def _rivals() -> tuple[Rival, ...]:
+    """MWM after each number of frames."""
+    ((source, results),) = published_beside(__file__).items()
+    shares: dict[int, dict[str, dict[str, float]]] = defaultdict(dict)
+    for task, figures in results.items():
+        for name, (share,) in figures["success"].items():
+            if name.startswith("MWM"):
+                shares[int(name[4:-1])][task] = {"train": 100 * share}
+    return tuple(Rival(f"MWM at {k}k frames", source, shares[k], "success") for k in sorted(shares))
+
+
 SUITE = Suite(
     tasks=tuple(_PREFIX + task for task in _TASKS.split()),
     make=make,
@@ -39,8 +52,8 @@ SUITE = Suite(
     headline=_TESTS,
     pooled=True,
     missing=missing_videos,
-    published=published_beside(__file__),
     controller=methodcaller("expert_action"),
     controller_name="expert",
     named_only=lambda task: DISTURBED_SCENES,
+    rivals=_rivals(),
 )
