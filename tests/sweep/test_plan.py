@@ -268,3 +268,11 @@ def test_a_dry_run_lists_500_runs_and_scales_measured_time_by_steps(capsys):
     (first / "rl/done.json").write_text('{"seconds": 3600}')
     assert main(words) == 0
     assert capsys.readouterr().out.splitlines()[2].split()[-3:] == ["10.0", "h", "measured"]
+
+
+def test_a_tasks_arguments_keep_their_commas():
+    nested = "Arm-v0(camera=dict(at=(1, 2), far=3), side=8)"
+    chosen = read_sweep("reach").narrowed({"tasks": [f"reach, {nested},Arm-v0(a=1)", "b"]}, {})
+    assert chosen.tasks == ["reach", nested, "Arm-v0(a=1)", "b"]
+    plan = plan_of('tasks = ["Pendulum-v1(g=3.7, max_episode_steps=9)"]\nmethod = "sac"\nseed = 0')
+    assert [c.words[1] for c in plan.commands()] == ["Pendulum-v1(g=3.7,max_episode_steps=9)"]

@@ -177,9 +177,16 @@ def _setting(written: str, origin: str, allowed: str = "") -> str:
 
 
 def _words(values: Iterable[Any]) -> list[str]:
-    """Each once. Commas part them too."""
-    words = (word.strip() for value in values for word in as_flag(value).split(","))
-    return list(dict.fromkeys(filter(None, words)))
+    """Each once. Commas part them too, but not those between a task's arguments."""
+    words: list[str] = []
+    for first, *rest in (as_flag(value).split(",") for value in values):
+        words.append(first)
+        for piece in rest:
+            if words[-1].count("(") > words[-1].count(")"):
+                words[-1] += f",{piece}"
+            else:
+                words.append(piece)
+    return list(dict.fromkeys(filter(None, map(str.strip, words))))
 
 
 def _seeds(words: list[str], origin: str) -> list[Any]:
