@@ -12,6 +12,8 @@ from tstm.cli import segmenter, train
 from tstm.cli.main import Parser, _spelt, main
 from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
+from tstm.envs import extras
+from tstm.envs.suites import dmc, metaworld
 from tstm.recipes.resolve import resolve_recipe
 from tstm.report.manifest import write_manifest
 from tstm.report.published import ablation_name, published_figure
@@ -276,3 +278,13 @@ def test_a_tasks_arguments_keep_their_commas():
     assert chosen.tasks == ["reach", nested, "Arm-v0(a=1)", "b"]
     plan = plan_of('tasks = ["Pendulum-v1(g=3.7, max_episode_steps=9)"]\nmethod = "sac"\nseed = 0')
     assert [c.words[1] for c in plan.commands()] == ["Pendulum-v1(g=3.7,max_episode_steps=9)"]
+
+
+@pytest.mark.parametrize(("suite", "task"), [(dmc, "walker_walk"), (metaworld, "metaworld_push")])
+def test_a_task_whose_suite_is_missing_stops_the_sweep_at_once(suite, task, monkeypatch, capsys):
+    extra = suite.__name__.rpartition(".")[2]
+    monkeypatch.setattr(suite, "require", extras.require)
+    monkeypatch.setitem(extras.MODULES, extra, "not_installed")
+    assert main(["sweep", "reach", "--tasks", "reach", task]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"{task} needs the extra {extra}" in line and not list(Path().iterdir())

@@ -20,6 +20,7 @@ from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
 from tstm.core.types import Images
 from tstm.envs.backgrounds import training_images
+from tstm.envs.suites import suites_by_task
 from tstm.envs.tasks import Task, find_task
 from tstm.methods.table import method_name
 from tstm.recipes import resolve as recipes
@@ -191,6 +192,8 @@ def _each_message_once() -> Iterator[None]:
 def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
     """Of rows that come out the same on a task, only the first runs there."""
     tasks = list({task.name: task for task in map(find_task, sweep.tasks)}.values())
+    for name in (task.name for task in tasks if not task.own):
+        suites_by_task()[name].require(name)
     scenes = {task.name: _scenes(task, sweep.scenes, data) for task in tasks}
     resolve = cache(lambda task, *flags: resolve_for(task, sweep.recipe, dict(flags)))
     seen = set()

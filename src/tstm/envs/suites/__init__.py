@@ -37,6 +37,8 @@ class Suite:
     """Whether its tasks score on one scale, so that they can be averaged."""
     missing: Callable[[str, Path | None], str | None] = lambda scene, data: None
     """From a scene and the data folder: what it lacks, if anything, and how to get that."""
+    require: Callable[[str], None] = lambda task: None
+    """Refuses a task if its simulator is not installed, without importing that."""
     published: Mapping[str, Figures] = field(default_factory=dict)
     """By source. Of two figures for one thing, the first counts."""
     controller: Callable[[PixelEnv], Actions] | None = None

@@ -53,6 +53,7 @@ SUITE = Suite(
     headline=tuple(VIDEO_SCENES),
     pooled=True,
     missing=missing_videos,
+    require=lambda task: require("dmc", task),
     published=published_beside(__file__),
     named_only=lambda task: DISTURBED_SCENES + GB2_SCENES * (task in GB2_TASKS),
     means={"gb2_geometric": GEOMETRIC, "gb2_photometric": PHOTOMETRIC},

@@ -52,6 +52,7 @@ SUITE = Suite(
     headline=_TESTS,
     pooled=True,
     missing=missing_videos,
+    require=lambda task: require("metaworld", task),
     controller=methodcaller("expert_action"),
     controller_name="expert",
     named_only=lambda task: DISTURBED_SCENES,
