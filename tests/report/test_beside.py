@@ -2,8 +2,10 @@
 
 import csv
 import json
+import shutil
 
 import pytest
+from footage import pictures, save_video
 from made_up_runs import make_run, write
 
 import tstm
@@ -35,8 +37,16 @@ def amend(run, header, score):
 
 def test_dmcgb2_has_the_averages_that_sada_published(tmp_path):
     scores = {scene: 100.0 * n for n, scene in enumerate(GB2_SCENES)}
-    for task in GB2_TASKS:
-        make_run(tmp_path / task, scores, task=task, settings={"env.action_repeat": 2}, episodes=0)
+    save_video(tmp_path / "data/video_easy/video0.mp4", pictures(2))
+    shutil.copytree(tmp_path / "data/video_easy", tmp_path / "data/video_hard")
+    plan = make_plan(read_sweep("dmcgb2"), tmp_path, tmp_path / "data")
+    assert [run.row.task.name for run in plan.runs] == list(GB2_TASKS)
+    for command in plan.commands()[6:]:
+        assert "any_view" in command.words and set(GB2_SCENES) <= set(command.then)
+    write_manifest(tmp_path, _entries(plan))
+    for run in plan.runs:
+        about = {"task": run.row.task.name, "settings": {"env.action_repeat": 2}, "episodes": 0}
+        make_run(tmp_path / run.name, scores, recipe="any_view", **about)
     report, rows = figures(tmp_path, tmp_path / "report")
     geometric, photometric = (averages(rows, f"gb2_{n}metric") for n in ("geo", "photo"))
     assert geometric == pytest.approx({"TSTM": 250, "SADA, published": 690}, abs=0.5)

@@ -57,7 +57,6 @@ def recipe_of(command):
         ("supervision", 12, 6),
         ("ppo", 12, 3),
         ("dmc20", 20, 20),
-        ("dmcgb2", 6, 6),
     ],
 )
 def test_built_in_sweeps(name, runs, segmenters):

@@ -237,7 +237,9 @@ def _success(groups: list[Group]) -> Table:
     random = _random(groups, scenes, lambda run: run.random_success and 100 * run.random_success)
     title, note = f"Success on {runs[0].task}, in %", " ".join([SUCCESS, *_off_benchmark(groups)])
     rivals = _rivals(groups, places, "train", "success")
-    return Table("Success", title, note, scenes, rows, places, 1, 0.01, random=random, rivals=rivals)
+    return Table(
+        "Success", title, note, scenes, rows, places, 1, 0.01, random=random, rivals=rivals
+    )
 
 
 def _success_across(groups: list[Group], scene: str, name_tasks: bool) -> Table:
