@@ -10,7 +10,7 @@ from torch.distributions import Normal, kl_divergence
 import tstm
 from tstm.methods.tstm_ppo import POLICY_KL
 from tstm.rl.collect import Collector
-from tstm.rl.ppo import PpoCore
+from tstm.rl.ppo import PpoCore, log_density
 from tstm.rl.sac import Gaussian
 from tstm.tensors.randomness import Randomness
 
@@ -73,6 +73,19 @@ def test_saturated_actions_keep_their_sample():
     old = ppo.rollout(replay)
     assert (old.samples.tanh().abs() == 1).any() and old.samples.abs().max() > 9
     assert ppo.loss(*ppo.read(ppo.views(replay, old.rows)), old)[1]["clipped_share"] == 0
+
+
+def test_the_trunks_statistics_learn_once_a_rollout_so_the_first_ratio_is_one():
+    learner, _, replay = rig("tstm_ppo", recipe="quick")
+    ppo, norm = learner.ppo, learner.ppo.trunk.sample_norm
+    calls = spy(ppo, "loss")
+    for update in (1, 2):
+        learner.update(replay)
+        policy, _, old, _ = calls[-4]
+        ratios = (log_density(policy, old.samples) - old.log_probs).exp()
+        assert ratios.detach().numpy() == pytest.approx(1, abs=1e-5) and norm.batches == update
+    samples = ppo.views(replay, np.arange(14, 28))[..., : len(norm.mean)]
+    assert samples.any() and torch.allclose(norm.mean, samples.mean((0, 1)), atol=1e-5)
 
 
 def test_every_step_of_a_rollout_is_taken_by_the_policy_that_learns_from_it(tmp_path, monkeypatch):

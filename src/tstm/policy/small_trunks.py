@@ -42,6 +42,8 @@ class RunningNorm(nn.Module):
 
     MEMORY = 1000
     """Batches."""
+    rows = 32
+    """It learns from so many of each batch that has gradients."""
     mean: Tensor
     variance: Tensor
     batches: Tensor
@@ -54,8 +56,8 @@ class RunningNorm(nn.Module):
         self.register_buffer("batches", torch.zeros(()))
 
     def forward(self, values: Tensor) -> Tensor:
-        if self.training and torch.is_grad_enabled():
-            self.learn(values.detach()[:32].flatten(0, -2).float())
+        if self.rows and self.training and torch.is_grad_enabled():
+            self.learn(values.detach()[: self.rows].flatten(0, -2).float())
         return self.scaled(values)
 
     def scaled(self, values: Tensor) -> Tensor:

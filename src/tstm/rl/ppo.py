@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tstm.policy.acting import Actor, PixelPolicy
 from tstm.policy.networks import head, prepare, projection
+from tstm.policy.small_trunks import RunningNorm
 from tstm.policy.state import StateInput, for_rows
 from tstm.policy.trunk import Trunk
 from tstm.rl.learner import Metrics, Setup, Stateful
@@ -133,6 +134,7 @@ class PpoCore:
         seen = np.arange(rows[0], rows[-1] + 2)  # with the last observation of each episode
         state = replay.state(seen)
         self.actor.join.learn(state)  # not between steps, where it would move the ratios
+        self._learn_scales(replay, seen)
         policies, features = zip(
             *(self.read(self.views(replay, chunk)) for chunk in self.chunks(seen)), strict=True
         )
@@ -154,6 +156,16 @@ class PpoCore:
         scalars = map(replay.tensor, (values[now], standardised, advantages + values[now]))
         log_probs = log_density(policy, samples)
         return Rollout._make((rows, samples, log_probs, *scalars, replay.state(rows)))
+
+    def _learn_scales(self, replay: Replay, rows: np.ndarray) -> None:
+        """The trunk's statistics, too, learn from a whole rollout, and then hold still."""
+        if norms := [part for part in self.trunk.modules() if isinstance(part, RunningNorm)]:
+            for norm in norms:
+                norm.rows = len(rows)
+            with torch.enable_grad():
+                self.trunk(self.views(replay, rows))
+            for norm in norms:
+                norm.rows = 0
 
     def minibatches(self, rollout: Rollout) -> Iterator[np.ndarray]:
         """The steps of each minibatch, through all epochs."""
