@@ -51,6 +51,13 @@ def test_soft_edges_are_cut_halfway(values):
     assert (foreground(values) == (SOFT > 0.5)).all()
 
 
+@pytest.mark.parametrize("black", [0, 16])
+@pytest.mark.parametrize("scale", [1, 256])
+def test_noise_around_the_white_of_video_is_no_object(black, scale):
+    noisy = np.where(BOTH, 235, black) + np.random.default_rng(0).integers(-4, 5, BOTH.shape)
+    assert (part_numbers(scale * noisy.clip(0)) == BOTH).all()
+
+
 @pytest.mark.parametrize("level", [0, -1, 0.1, -3.5, np.uint32(2**32 - 1)])
 def test_background_alone_is_empty(level):
     assert not foreground(np.full((8, 8), level)).any()

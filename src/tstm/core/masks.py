@@ -13,6 +13,8 @@ _WHITES = (2**8 - 1, 2**16 - 1)
 _OVERSHOOT = 0.3  # of probabilities that were resized with a cubic or Lanczos filter
 DARKEST_WHITE = 32
 """Levels that all stay below this are object numbers, and not shades of a picture."""
+DIMMEST_WHITE = 230
+"""Of 255. Video's white is 235."""
 
 
 def foreground(values: ArrayLike) -> Masks:
@@ -37,7 +39,9 @@ def foreground(values: ArrayLike) -> Masks:
         return _objects_from_zero(values, values == high)
     if low == -1:
         return _objects_from_zero(values, values == low)
-    is_picture = low >= 0 and any(0.95 * white <= high <= white for white in _WHITES)
+    is_picture = low >= 0 and any(
+        DIMMEST_WHITE * (white // 255) <= high <= white for white in _WHITES
+    )
     return values > (high / 2 if is_picture and is_shaded(values) else 0)
 
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from tstm.core.console import log, muted
 from tstm.core.errors import UserError
-from tstm.core.masks import part_numbers
+from tstm.core.masks import DIMMEST_WHITE, part_numbers
 from tstm.core.resources import count_threads
 from tstm.core.runs import RunFolder
 from tstm.core.types import Clip, Parts
@@ -44,7 +44,6 @@ Footage = str | Path | Clip | Sequence[Clip]
 LARGEST_SMALL_FRAME = 160
 """Up to this longer side, footage is taken for a simulator's, and gets the recipe `quick`."""
 _SCORED, _SHOWN = 64, 6
-_DIMMEST_WHITE = 230
 
 
 def train_from_footage(
@@ -220,7 +219,7 @@ def _checked(clips: Sequence[Clip]) -> list[Clip]:
             )
         parts = _numbers(clip.masks, frames.shape[:3], f"masks of clip {number}")
         values = np.asarray(clip.masks)
-        if _DIMMEST_WHITE <= values.max().item() <= 255:  # its shades are noise, and no objects
+        if DIMMEST_WHITE <= values.max().item() <= 255:  # its shades are noise, and no objects
             parts[(parts > 0) & (values > 127)] = 1
         if clip.parts is not None:
             numbers = _numbers(clip.parts, frames.shape[:3], f"parts of clip {number}")
