@@ -1,7 +1,7 @@
 """Stage 3: score a run's last policy in the task's scenes."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -34,7 +34,7 @@ from tstm.run.identity import Protocol, own_protocol, seen_videos, source_of
 from tstm.run.job import TaskJob
 from tstm.run.policy_file import load_trained
 from tstm.run.references import reference_scores
-from tstm.run.scores import ScoreBook
+from tstm.run.scores import Score, ScoreBook
 from tstm.tensors.device import keep_freed_memory, pick_device
 
 
@@ -55,6 +55,49 @@ class _Subject:
     """The digests of the videos among its training backgrounds."""
     large_networks: bool = False
     unfinished_at: int | None = None
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    subject: _Subject
+    task: Task
+    protocol: Protocol
+    data: Path
+    workers: int
+    device: torch.device
+    book: ScoreBook | None
+    is_own: bool = True
+    """Whether these are the run's own conditions."""
+    training: bool = False
+
+    def stored(self, scenes: list[str]) -> dict[str, Score]:
+        if not self.book:
+            return {}
+        find = self.book.find if self.is_own else self.book.with_exactly
+        return {s: old for s in scenes if (old := find(s, self.protocol.conditions(s, self.data)))}
+
+    def complete(self, result: dict[str, Any], scenes: list[str], skip: bool) -> None:
+        """Play those of the scenes that `result` lacks, and keep each score as it comes."""
+        subject, protocol, book, scores = self.subject, self.protocol, self.book, result["scenes"]
+
+        def offer(scene: str) -> None:
+            if book and self.is_own and scores[scene] != book.own().get(scene):
+                book.offer(result, scene, self.task.all_scenes, training=self.training)
+
+        for scene in scores:
+            offer(scene)
+        missing = [scene for scene in scenes if scene not in scores]
+        refuse_seen(subject.seen, missing, self.data, subject.path)
+        keep_freed_memory()
+        conditions = {scene: protocol.conditions(scene, self.data) for scene in missing}
+        sight = subject.policy, subject.segmenter, protocol.true_masks
+        player = Player(self.task, subject.env, self.data, protocol.seed, *sight).on(self.device)
+        for scene, new in score_scenes(player, missing, protocol.episodes, self.workers, skip=skip):
+            scores[scene] = new | {"conditions": conditions[scene], "versions": versions()}
+            log.info("%s", score_line(scene, new))
+            if book:
+                book.add(result, scene)
+            offer(scene)
 
 
 def evaluate(
@@ -105,41 +148,26 @@ def evaluate(
     chosen = _runnable(found, scenes, videos, subject.env)
     where = pick_device(device, subject.large_networks)
     result = _header(subject, found, protocol)
-    if book and resume:
-        find = book.find if is_own else book.with_exactly
-        stored = {scene: find(scene, protocol.conditions(scene, videos)) for scene in chosen}
-        result["scenes"] = {s: score for s, score in stored.items() if score and "success" in score}
-        for scene, score in result["scenes"].items():
-            if is_own and score != book.own().get(scene):
-                book.offer(result, scene, found.all_scenes, training=False)
-    missing = [scene for scene in chosen if scene not in result["scenes"]]
-    for scene in _score(subject, found, protocol, result, missing, videos, workers, where, scenes):
-        if book:
-            book.add(result, scene)
-        if book and is_own:
-            book.offer(result, scene, found.all_scenes, training=False)
+    scoring = _Scoring(subject, found, protocol, videos, workers, where, book, is_own)
+    stored = scoring.stored(chosen) if resume else {}
+    result["scenes"] = {scene: score for scene, score in stored.items() if "success" in score}
+    scoring.complete(result, chosen, skip=not scenes)
     scores = result["scenes"]
     return result | {"scenes": {scene: scores[scene] for scene in chosen if scene in scores}}
 
 
 def evaluate_missing(job: TaskJob, data: Path) -> dict[str, Any]:
     """The run's scores with this data. Only the scenes that have none are played."""
-    folder, task, workers, device = job.run, job.task, job.threads, job.device
+    folder, task = job.run, job.task
     subject, book = _from_run(folder, job.recipe.method), ScoreBook(folder)
     protocol = replace(subject.protocol, source=job.source)
+    scoring = _Scoring(subject, task, protocol, data, job.threads, job.device, book, training=True)
     scenes = _runnable(task, None, data, subject.env)
-    stored = {scene: book.find(scene, protocol.conditions(scene, data)) for scene in scenes}
-    missing = [scene for scene in scenes if stored[scene] is None]
-    result = folder.evaluation()
-    if missing or not result:
+    stored, result = scoring.stored(scenes), folder.evaluation()
+    if len(stored) < len(scenes) or not result:
         result = _header(subject, task, protocol)
-    result["scenes"] = {scene: score for scene, score in stored.items() if score}
-    for scene, score in result["scenes"].items():
-        if score != book.own().get(scene):
-            book.offer(result, scene, task.all_scenes, training=True)
-    for scene in _score(subject, task, protocol, result, missing, data, workers, device, None):
-        book.add(result, scene)
-        book.offer(result, scene, task.all_scenes, training=True)
+    result["scenes"] = stored
+    scoring.complete(result, scenes, skip=True)
     scores = book.own() | result["scenes"]
     return result | {"scenes": {scene: scores[scene] for scene in task.scenes if scene in scores}}
 
@@ -222,36 +250,6 @@ def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSetti
             raise UserError(why)
         log.warning("Skipping %s. %s", " and ".join(missing), why)
     return [scene for scene in scenes if scene not in missing]
-
-
-def _score(
-    subject: _Subject,
-    task: Task,
-    protocol: Protocol,
-    result: dict[str, Any],
-    scenes: list[str],
-    data: Path,
-    workers: int,
-    device: torch.device,
-    named: Sequence[str] | None,
-) -> Iterator[str]:
-    """Add each scene's score to `result`, and then give that scene's name."""
-    refuse_seen(subject.seen, scenes, data, subject.path)
-    keep_freed_memory()
-    conditions = {scene: protocol.conditions(scene, data) for scene in scenes}
-    player = Player(
-        task,
-        subject.env,
-        data,
-        protocol.seed,
-        subject.policy,
-        subject.segmenter,
-        protocol.true_masks,
-    ).on(device)
-    for scene, score in score_scenes(player, scenes, protocol.episodes, workers, skip=not named):
-        result["scenes"][scene] = score | {"conditions": conditions[scene], "versions": versions()}
-        log.info("%s", score_line(scene, score))
-        yield scene
 
 
 def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, Any]:
