@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tstm.core.errors import UserError
 from tstm.core.types import Frames, Parts
 from tstm.deploy.about import SegmenterAbout
 from tstm.deploy.session import open_session
@@ -21,18 +20,12 @@ class ExportedSegmenter:
         self.window, self.size, self.shape = about.window, about.size, (about.height, about.width)
         self.any_size = about.any_size
         self._names = [output.name for output in self._session.get_outputs()]
-        self._is_fixed = isinstance(self._session.get_inputs()[0].shape[2], int)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.path.absolute(),)
 
     def run(self, windows: Frames) -> dict[str, NDArray[Any]]:
         """The outputs by name, for upright RGB windows, uint8 [B, k, H, W, 3]."""
-        if self._is_fixed and windows.shape[2:4] != self.shape:
-            raise UserError(
-                f"{self.path} reads only frames of the aspect ratio {self.shape[1]}x"
-                f"{self.shape[0]}. Write it again with `tstm export`."
-            )
         outputs = self._session.run(None, {"frames": np.ascontiguousarray(windows)})
         return dict(zip(self._names, outputs, strict=True))
 
