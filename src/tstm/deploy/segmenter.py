@@ -14,8 +14,8 @@ from tstm.deploy.session import open_session
 class ExportedSegmenter:
     """Runs on one core, on frames of the file's own `shape`, or with `any_size` of others too."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, (self._session, entries) = path, open_session(path)
+    def __init__(self, path: Path, opened: tuple[Any, dict[str, str]] | None = None) -> None:
+        self.path, (self._session, entries) = path, opened or open_session(path)
         self.about = about = SegmenterAbout.read(entries, path)
         self.window, self.size, self.shape = about.window, about.size, (about.height, about.width)
         self.any_size = about.any_size

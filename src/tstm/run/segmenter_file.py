@@ -32,8 +32,8 @@ def load_segmenter(run: str | Path) -> Segmenter:
         raise _neither(path)
     if not is_exported(path):
         _refuse_unfinished(RunFolder(path))
-    elif holds_segmenter(open_session(path)[1]):
-        return _OfAnySize(path)
+    elif holds_segmenter((opened := open_session(path))[1]):
+        return _OfAnySize(path, opened)
     from tstm.run import policy_file
 
     return policy_file.load_segmenter(path)
