@@ -2,48 +2,41 @@
 
 import hashlib
 import os
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from tstm.core.console import log, muted
+from tstm.core.console import muted
 from tstm.core.errors import UserError
-from tstm.core.masks import DIMMEST_WHITE, part_numbers
 from tstm.core.resources import count_threads
 from tstm.core.runs import RunFolder
-from tstm.core.types import Clip, Parts
+from tstm.core.types import Clip
 from tstm.envs.backgrounds import training_images
-from tstm.labels import held_out
 from tstm.labels.davis_layout import find_sequences, is_davis
 from tstm.labels.sources import davis
 from tstm.labels.sources.davis import Shape
 from tstm.labels.trial import refuse_unusable_set
-from tstm.media.images import write_image
 from tstm.media.masking import in_steps
-from tstm.media.resize import resize, resize_mask, resize_parts
 from tstm.recipes.resolve import recipe_name, resolve_recipe
 from tstm.recipes.tree import Recipe
 from tstm.run.budget import check_segmenter_fits
-from tstm.run.footage_sheet import comparison
+from tstm.run.footage_check import report_scores, score_held_out
+from tstm.run.footage_clips import checked_clips, fingerprint, scaled_clips
 from tstm.run.identity import as_begun, how_asked
 from tstm.run.job import Job
 from tstm.run.plan import plan
 from tstm.run.record import check_record, claim
-from tstm.run.segmenter_stages import store_clips, weights_of
+from tstm.run.segmenter_stages import store_clips
 from tstm.run.stage import Stage
-from tstm.segment.windows import part_of, split_clips
 from tstm.tensors.device import cpu_threads, keep_freed_memory, pick_device
 
 Footage = str | Path | Clip | Sequence[Clip]
 LARGEST_SMALL_FRAME = 160
 """Up to this longer side, footage is taken for a simulator's, and gets the recipe `quick`."""
-_SCORED, _SHOWN = 64, 6
 
 
 def train_from_footage(
@@ -77,9 +70,9 @@ def train_from_footage(
     given: list[Clip] = []
     clips: list[Clip] = []
     if not isinstance(footage, str | Path):
-        given = _checked([footage] if isinstance(footage, Clip) else footage)
-        clips = _scaled(given, _shape(chosen, [f.shape[:2] for c in given for f in c.frames]))
-        name = f"clips-{_fingerprint(clips):08x}"  # so that other clips cannot resume this run
+        given = checked_clips([footage] if isinstance(footage, Clip) else footage)
+        clips = scaled_clips(given, _shape(chosen, [f.shape[:2] for c in given for f in c.frames]))
+        name = f"clips-{fingerprint(clips):08x}"  # so that other clips cannot resume this run
     about["asked"]["names"] += list(defaults)
     chosen, images = as_begun(run, chosen, about), training_images(chosen.backgrounds)
     found = pick_device(device, chosen.large_segmenter)
@@ -106,12 +99,12 @@ def train_from_footage(
 
     stages = plan(chosen, with_rl=False)
     stages["labels"] = Stage(lambda _, folder: store_clips(folder, clips) | {"digest": digest})
-    stages["mask_check"] = Stage(partial(_score, data_set, given), ("student",))
+    stages["mask_check"] = Stage(partial(score_held_out, data_set, given), ("student",))
     keep_freed_memory()
     with run.locked(), cpu_threads(job.threads):
         claim(job, about)
         stages.carry_out(job)
-    _report(run)
+    report_scores(run)
     return run.path
 
 
@@ -170,95 +163,6 @@ def _shape(recipe: Recipe, sizes: list[Shape]) -> Shape:
     return in_steps(height, width, scale)
 
 
-def _given_held_out(clips: list[Clip], job: Job, most: int) -> Iterator[Clip]:
-    window = job.recipe.window
-    held = split_clips(clips, job.recipe.segmenter.validation_share, job.seed("split"))[1]
-    ends = [(clip, end) for clip in held for end in range(len(clip.frames))]
-    for row in np.unique(np.linspace(0, len(ends) - 1, most).astype(int)):
-        clip, end = ends[row]
-        yield part_of(clip, slice(max(0, end + 1 - window), end + 1))
-
-
-def _score(data_set: Path | None, clips: list[Clip], job: Job, folder: Path) -> dict[str, Any]:
-    """The student on held-out frames, as `tstm mask` would mask them."""
-    student = weights_of(job, "student")
-    if data_set:
-        reading = job.recipe.labels.chosen.settings
-        windows = partial(davis.held_out, data_set, reading, student.window)
-    else:
-        windows = partial(_given_held_out, clips, job)
-    write_image(folder / "masks.png", comparison(student, windows(_SHOWN), any(student.parts)))
-    return held_out.score(student, windows(_SCORED), by_object=any(student.parts))
-
-
-def _report(run: RunFolder) -> None:
-    scores, picture = run.stage_summary("mask_check") or {}, run.path / "mask_check/masks.png"
-    if "objects" not in scores:  # the first release's
-        return log.info("Look at %s", picture)
-    if scores["iou"] is None:
-        return log.warning("No held-out frame shows an object, so no IoU. Look at %s", picture)
-    objects = scores["objects"] if len(scores["objects"]) > 1 else {}
-    each = "".join(f", object {number}: {iou:.2f}" for number, iou in objects.items())
-    frames = "frame at its" if scores["frames"] == 1 else "frames at their"
-    text = "IoU %.2f on %d held-out %s own size%s. Look at %s"
-    log.info(text, scores["iou"], scores["frames"], frames, each, picture)
-
-
-def _checked(clips: Sequence[Clip]) -> list[Clip]:
-    """The clips at their own size, with boolean masks and part numbers."""
-    ready = []
-    for number, clip in enumerate(clips):
-        if not isinstance(clip, Clip):
-            found = type(clip).__name__
-            raise UserError(f"Clip {number} is a {found}. Give tstm.Clip(frames, masks).")
-        frames = np.asarray(clip.frames)
-        if frames.dtype != np.uint8 or frames.ndim != 4 or frames.shape[3] != 3 or not frames.size:
-            raise UserError(
-                f"The frames of clip {number} are {frames.dtype} of shape {frames.shape}. "
-                "Give uint8 RGB [T, H, W, 3]."
-            )
-        parts = _numbers(clip.masks, frames.shape[:3], f"masks of clip {number}")
-        values = np.asarray(clip.masks)
-        if DIMMEST_WHITE <= values.max().item() <= 255:  # its shades are noise, and no objects
-            parts[(parts > 0) & (values > 127)] = 1
-        if clip.parts is not None:
-            numbers = _numbers(clip.parts, frames.shape[:3], f"parts of clip {number}")
-            parts = np.where(parts, np.maximum(numbers, 1), parts)
-        void = clip.void
-        if void is not None:
-            void = _numbers(void, frames.shape[:3], f"void pixels of clip {number}") > 0
-        ready.append(Clip(frames, parts > 0, void, bool(clip.held_out), parts))
-    if sum(len(clip.frames) for clip in ready) < 2:
-        raise UserError("Training needs at least two labelled frames. Give more clips.")
-    return ready
-
-
-def _numbers(masks: ArrayLike | None, shape: tuple[int, ...], what: str) -> Parts:
-    if masks is None or np.shape(masks) != shape:
-        found = "missing" if masks is None else f"of shape {np.shape(masks)}"
-        raise UserError(f"The {what} are {found}. Give one value a pixel: shape {shape}.")
-    try:
-        return part_numbers(masks)
-    except UserError as error:
-        raise UserError(f"The {what} cannot be read. {error}") from None
-
-
-def _scaled(clips: list[Clip], shape: Shape) -> list[Clip]:
-    """Whole, as `tstm mask` will show the segmenter other footage."""
-
-    def each(scale: Callable[..., np.ndarray], pictures: np.ndarray | None) -> Any:
-        return None if pictures is None else np.stack([scale(one, *shape) for one in pictures])
-
-    ready = []
-    for clip in clips:
-        frames, parts = each(resize, clip.frames), each(resize_parts, clip.parts)
-        ready.append(Clip(frames, parts > 0, each(resize_mask, clip.void), clip.held_out, parts))
-    if not any(np.any(clip.masks) for clip in ready):
-        size = f"{shape[1]}x{shape[0]}"
-        raise UserError(f"Every mask is empty at {size}. Mark the agent with True or 255.")
-    return ready
-
-
 def _label_digest(data_set: Path | None, clips: list[Clip]) -> str | None:
     """Of the mask files and their split, or of the clips' parts. None if the data set is gone."""
     digest = hashlib.sha256()
@@ -272,11 +176,3 @@ def _label_digest(data_set: Path | None, clips: list[Clip]) -> str | None:
                 digest.update(os.fsencode(f"{sequence.name} {sequence.split} {mask.name}"))
                 digest.update(mask.read_bytes())
     return digest.hexdigest()[:16]
-
-
-def _fingerprint(clips: list[Clip]) -> int:
-    crc = 0
-    for clip in clips:
-        for part in (clip.frames, clip.masks, clip.void, [len(clip.frames), clip.held_out]):
-            crc = crc if part is None else zlib.crc32(np.asarray(part).tobytes(), crc)
-    return crc
