@@ -18,7 +18,7 @@ from tstm.core.user_code import import_own
 from tstm.envs.base import EnvSettings
 from tstm.envs.own.arguments import split_arguments, with_arguments
 from tstm.envs.own.contract import Checked
-from tstm.envs.own.env import needs_rendering
+from tstm.envs.own.eyes import needs_rendering
 from tstm.envs.render.gl import ensure_gl, prepare_gl
 
 Factory = Callable[[], gym.Env]
