@@ -41,7 +41,7 @@ class Controller:
     def __call__(
         self, frame: np.ndarray | Sequence[np.ndarray], state: np.ndarray | None = None
     ) -> tuple[np.ndarray, str | None]:
-        """The action in the environment's units, and "empty" or "full" if a mask has failed."""
+        """The action in the environment's units, and "empty" or "full" if a mask is unusual."""
         if len(self.crops) > 1:
             frame = np.stack([self.fitted(*pair) for pair in zip(frame, self.crops, strict=True)])
         else:
