@@ -55,7 +55,8 @@ class Controller:
         fault = None
         if self.limits:  # a method without a segmenter has no mask to watch
             (low, high), coverage = self.limits, outputs["coverage"]
-            fault = "empty" if coverage.min() < low else "full" if coverage.max() > high else None
+            fault = "empty" if (coverage < low).any() else None
+            fault = "full" if (coverage > high).any() else fault
         return outputs["action"][0], fault
 
     def fitted(self, frame: np.ndarray, crop: list[float]) -> np.ndarray:

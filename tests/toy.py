@@ -24,7 +24,7 @@ class Toy(gym.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
     def __init__(self, background="plain", render_mode=None):
-        assert background in BACKGROUNDS
+        assert background in (*BACKGROUNDS, "room")
         self.background, self.render_mode = background, render_mode
         self.observation_space = gym.spaces.Box(0, 255, (SIZE, SIZE, 3), np.uint8)
         self.action_space = gym.spaces.Box(-1, 1, (2,), np.float32)
@@ -56,7 +56,8 @@ class Toy(gym.Env):
         if self.background == "stripes":
             lit = (np.arange(SIZE) + self.np_random.integers(8)) % 8 < 4
             return np.where(lit[:, None, None], (230, 230, 230), (30, 160, 60)).repeat(SIZE, 1)
-        tiles = self.np_random.integers(0, (150, 256, 256), (SIZE // 4, SIZE // 4, 3))
+        random = np.random.default_rng(0) if self.background == "room" else self.np_random
+        tiles = random.integers(0, (150, 256, 256), (SIZE // 4, SIZE // 4, 3))
         return tiles.repeat(4, 0).repeat(4, 1)
 
 
@@ -69,6 +70,6 @@ class Signed(gym.Wrapper):
 
 
 gym.register("ToySigned-v0", lambda **options: Signed(Toy(**options)), max_episode_steps=STEPS)
-for _background in BACKGROUNDS:
+for _background in (*BACKGROUNDS, "room"):
     _name = "Toy" if _background == "plain" else f"Toy{_background.title()}"
     gym.register(f"{_name}-v0", Toy, max_episode_steps=STEPS, kwargs={"background": _background})

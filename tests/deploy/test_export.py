@@ -50,7 +50,7 @@ def untrained(method="tstm", recipe="quick", settings=None):
     for weight in policy.actor.parameters():
         if weight.dim() > 1:
             weight.data.normal_(0, (1.5 / weight[0].numel()) ** 0.5, generator=random)
-    return Trained("toy", chosen, facts, policy.eval().requires_grad_(False))
+    return Trained("toy", chosen, facts, policy.eval().requires_grad_(False), [0.01, 0.9])
 
 
 def clear_threshold(logits):

@@ -27,12 +27,12 @@ from tstm.tensors.randomness import Randomness
     ],
 )
 def test_limits_are_twice_as_wide_as_what_was_usual_and_never_pass_nothing(shares, limits):
-    assert limits_of(np.float32(shares), 10) == pytest.approx(limits)
+    assert limits_of(np.float32(shares)[:, None], 10) == pytest.approx(limits)
 
 
-def test_old_masks_are_forgotten():
-    shares = with_newest(np.ones(RECENT, np.float32), np.full(RECENT, 0.1, np.float32))
-    assert limits_of(shares, 84) == pytest.approx((0.05, 0.2))
+def test_old_masks_are_forgotten_and_each_camera_has_its_own_limits():
+    shares = with_newest(np.ones((RECENT, 2), "f4"), np.full((RECENT, 2), (0.1, 0.02), "f4"))
+    np.testing.assert_allclose(limits_of(shares, 84), [[0.05, 0.01], [0.2, 0.04]], rtol=1e-6)
 
 
 def test_only_frames_with_no_agent_have_a_stray_loss():
@@ -76,4 +76,4 @@ def test_the_guard_passes_the_task_and_stops_a_failed_camera(tmp_path):
 
     (run.path / "policy.safetensors").unlink()  # as if it had stopped at its last snapshot
     (run.path / "rl" / "done.json").unlink()
-    assert load_trained(RunFolder(run.path)).coverage_limits == (low, high)
+    assert load_trained(RunFolder(run.path)).coverage_limits == [low, high]

@@ -21,7 +21,7 @@ from tstm.policy.levelled import LevelledPolicy
 from tstm.policy.settings import LevelSettings
 from tstm.run.policy_file import load_trained
 
-SIZE, WIDE = 64, 192
+SIZE, WIDE, ROOM = 64, 192, "toy:ToyRoom-v0"
 
 
 def photograph(world, turn, size=SIZE):
@@ -77,17 +77,23 @@ def test_a_level_camera_and_other_scenes_are_left_as_they_are():
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("level") / "run"
-    assert main(tiny.command(folder, "--view.level.enabled", "true")) == 0
+    assert main(tiny.command(folder, "--view.level.enabled", "true", task=ROOM)) == 0
     return folder
 
 
 def test_a_run_keeps_its_training_scene_and_trains_as_it_would_without(run, tmp_path):
-    assert main(tiny.command(tmp_path)) == 0
+    assert main(tiny.command(tmp_path, task=ROOM)) == 0
     policy, plain = tstm.load_policy(run), tstm.load_policy(tmp_path)
     assert isinstance(policy, LevelledPolicy) and not isinstance(plain, LevelledPolicy)
-    assert policy.leveller.scene[:, 0, 0].tolist() == [20, 40, 90]
+    assert policy.leveller.scene[:, 0, 0].tolist() == toy.Toy("room").backdrop()[0, 0].tolist()
     weights = zip(policy.actor.parameters(), plain.actor.parameters(), strict=True)
     assert all(torch.equal(ours, theirs) for ours, theirs in weights)
+
+
+def test_on_a_plain_background_the_agents_moves_are_not_taken_for_the_cameras(tmp_path, capsys):
+    assert main(tiny.command(tmp_path, "--view.level.enabled", "true")) == 0
+    assert "too few landmarks" in capsys.readouterr().err
+    assert not isinstance(tstm.load_policy(tmp_path), LevelledPolicy)
 
 
 def test_policy_and_export_act_on_turned_frames_as_on_level_ones(run, tmp_path):
@@ -100,7 +106,8 @@ def test_policy_and_export_act_on_turned_frames_as_on_level_ones(run, tmp_path):
     unlevelled = PixelPolicy(policy.perception, policy.actor).act(rolled)
     assert np.ptp(actions, axis=0).max() < np.ptp(unlevelled, axis=0).max() / 5
     assert 0.05 < masks.mean() < 0.95
-    assert all((np.rot90(masks[0], i) != masks[i]).mean() < 0.05 for i in range(4))
+    for i in range(1, 4):
+        assert (np.rot90(masks[0], i) != masks[i]).mean() < (masks[0] != masks[i]).mean() / 3
     assert policy(torch.tensor(rolled)).numpy() == pytest.approx(actions, abs=1e-5)
 
     write_export(replace(trained, policy=policy), tmp_path / "policy.onnx")

@@ -159,11 +159,12 @@ def test_each_stored_second_view_is_of_the_same_moment_as_its_clean_one(at_once)
     assert filled.replay.fields["age"][:122].tolist() == 2 * list(range(61))
 
 
-def test_the_second_views_camera_moves_between_episodes_and_not_within_them():
+@pytest.mark.parametrize("at_once", [100, 7])
+def test_the_second_views_camera_moves_between_episodes_and_not_within_them(at_once):
     calm = {"jitter": 0, "strong_share": 0, "fringe": 0, "camouflage": 0, "keep": 0}
     shifted = {"share": 1, "roll": 0, "zoom": 1, "stretch": 1, "tilt": 0, "shift": 0.1}
     settings = NARROW | {"view.swap": calm, "view.warp": shifted, "env.episode_steps": 60}
-    fields = Filled("quick", settings, toy.Toy, episodes=3, knows_toy=True).replay.fields
+    fields = Filled("quick", settings, toy.Toy, 3, at_once, knows_toy=True).replay.fields
     clean, second = (10 * fields[name][:183, -2:].astype(float) for name in ("frames", "second"))
     whole = (np.abs(clean) < 8).all(1).reshape(3, 61)  # the square stays in the frame
     moves = [

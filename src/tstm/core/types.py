@@ -43,6 +43,10 @@ class Window(Clip):
     """A clip that is one training window. Those that end earlier in it are clips of their own."""
 
 
+Limits = list[float] | list[list[float]]
+"""Of a mask's coverage: low and high. With several cameras, each is a list by camera."""
+
+
 class Segmenter(Protocol):
     """Stateless: every window is segmented from its own frames alone."""
 

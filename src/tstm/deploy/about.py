@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from tstm.core.errors import UserError
 from tstm.core.files import check_format, damaged
+from tstm.core.types import Limits
 
 FORMAT = 1
 
@@ -65,7 +66,7 @@ class About(Metadata):
     action_low: list[float]
     action_high: list[float]
     action_repeat: int
-    coverage_limits: list[float] | None
+    coverage_limits: Limits | None
     """Outside these, the mask is unlike those of training. None without a segmenter."""
     env: dict[str, Any]
     """This and the next two say how `tstm eval` plays it."""

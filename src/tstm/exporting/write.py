@@ -17,6 +17,7 @@ from tstm.deploy.about import About
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.envs.base import EnvSettings
 from tstm.media.leaves import DeadLeaves
+from tstm.policy.levelled import LevelledPolicy
 from tstm.run.identity import seen_videos
 from tstm.run.policy_file import Trained, load_trained
 from tstm.tensors.device import cpu_threads
@@ -105,7 +106,7 @@ def _about(trained: Trained) -> About:
         action_low=facts.action_low,
         action_high=facts.action_high,
         action_repeat=facts.action_repeat,
-        coverage_limits=list(trained.coverage_limits) if has_masks else None,
+        coverage_limits=trained.coverage_limits if has_masks else None,
         env=recipe.env.model_dump(mode="json"),
         training_seed=recipe.seed,
         evaluation_episodes=recipe.evaluation.episodes,
@@ -128,6 +129,9 @@ def _gap(trained: Trained, exported: ExportedPolicy) -> float:
     seen, random = trained.policy.perception, np.random.default_rng(0)
     frames = DeadLeaves().draw(random, seen.cameras * (window + _TRIAL_WINDOWS), size)
     frames = frames.reshape(-1, *camera_axis(seen.cameras), size, size, 3)
+    if isinstance(trained.policy, LevelledPolicy):  # it turns only the scene that it knows
+        scene = trained.policy.leveller.scene.movedim(0, -1).numpy()
+        frames = (0.9 * np.rot90(scene) + 0.1 * frames).astype(np.uint8)
     state = random.normal(size=(1, seen.state_size)).astype(np.float32) if seen.state_size else None
     windows = [frames[None, start : start + window] for start in range(_TRIAL_WINDOWS)]
     free = np.less(trained.facts.action_low, trained.facts.action_high)

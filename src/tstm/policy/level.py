@@ -65,6 +65,11 @@ class Leveller(nn.Module):
         some = self._colours(frames[:: -(-len(frames) // 32)])
         self.usual = self._best(some, torch.zeros(len(some), 1))[1].median()
 
+    def follows_the_agent(self, frames: Tensor) -> bool:
+        """Whether it finds large turns in frames of the unturned camera, as on a plain ground."""
+        turns = torch.cat([self.turn_of(part[:, None]) for part in frames.split(4)])
+        return bool((turns.abs().amax(1) > 7).float().mean() > 0.1)
+
     def turn_of(self, windows: Tensor) -> Tensor:
         """That of the newest frame, so that no frame of a window moves against another."""
         colours = self._colours(windows[:, -1])

@@ -11,7 +11,7 @@ from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.envs.base import PixelEnv
 from tstm.envs.driver import Driver, Stream, states_of
 from tstm.policy.acting import PixelPolicy
-from tstm.rl.coverage import Shares
+from tstm.rl.coverage import NONE, Shares
 from tstm.rl.feeds import Feed, Moment, Rows
 from tstm.rl.noise import HeldNoise
 from tstm.rl.settings import LoopSettings
@@ -135,11 +135,10 @@ class Collector:
         )
         rows["reward"] = rows["reward"].astype(np.float32)
         rows |= {} if stream.state is None else {"state": np.stack(states)}
-        rows |= self.feed.write(moments, self._random)
+        rows |= self.feed.write(moments, self._random, derive_seed(self.seed, "camera", episode))
         total = stream.total if stream.ended else None
         return Stretch(rows, episode, total, stream.success, self._coverage(moments))
 
     def _coverage(self, moments: list[Moment]) -> Shares:
         masks = [self.policy.perception.newest(m.masks) for m in moments if m.masks is not None]
-        shares = (torch.cat(masks) > 0.5).float().mean((1, 2)) if masks else torch.zeros(0)
-        return shares.cpu().numpy()
+        return (torch.stack(masks) > 0.5).float().mean((2, 3)).cpu().numpy() if masks else NONE

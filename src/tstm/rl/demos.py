@@ -18,7 +18,7 @@ def demo_replay(
     """The rows that a collector would have written, had this policy taken those actions."""
     size = sum(len(demo.frames) for demo in demos)
     replay = Replay(feed, demos[0].actions.shape[1], size, random.device)
-    for demo in demos:
+    for number, demo in enumerate(demos):
         window, moments = start_window(demo.frames[0], policy.window), []
         for frame in demo.frames:
             window = slide_window(window, frame)
@@ -32,6 +32,6 @@ def demo_replay(
             "terminated": (ages == ages[-1]) & demo.terminated,
         }
         rows |= {} if demo.states is None else {"state": demo.states}
-        replay.add(rows | feed.write(moments, random))
+        replay.add(rows | feed.write(moments, random, number))
     policy.forget()
     return replay

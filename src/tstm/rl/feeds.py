@@ -66,8 +66,11 @@ class Feed:
         """Rows in a window."""
         raise NotImplementedError
 
-    def write(self, moments: list[Moment], random: Randomness) -> Rows:
-        """The fields of `layout` for consecutive moments of one episode."""
+    def write(self, moments: list[Moment], random: Randomness, camera: int) -> Rows:
+        """The fields of `layout` for consecutive moments of one episode.
+
+        `camera` is that episode's seed for a warp, which must not jump between its moments.
+        """
         raise NotImplementedError
 
     def views(self, replay: "Replay", rows: np.ndarray) -> Tensor:
@@ -117,7 +120,7 @@ class RawFeed(Feed):
     def depth(self) -> int:
         return self.perception.window
 
-    def write(self, moments: list[Moment], random: Randomness) -> Rows:
+    def write(self, moments: list[Moment], random: Randomness, camera: int) -> Rows:
         rows = {"frames": np.stack([np.moveaxis(moment.frame, -1, -3) for moment in moments])}
         if "masks" in self.layout:
             masks = torch.stack([m.masks for m in moments if m.masks is not None])
@@ -167,14 +170,12 @@ class StoredFeed(Feed):
     def depth(self) -> int:
         return self.perception.stack
 
-    def write(self, moments: list[Moment], random: Randomness) -> Rows:
+    def write(self, moments: list[Moment], random: Randomness, camera: int) -> Rows:
         newest = [self.perception.newest(moment.views) for moment in moments]
         rows = {"frames": self._stored(torch.stack(newest))}
         if self.second_view:
             parts = np.array_split(np.arange(len(moments)), -(-len(moments) // SECOND_VIEW_FRAMES))
-            # One camera for all parts, or it would seem to jump between them.
-            seed = int(random.numpy.integers(2**32)) if self.perception.settings.warp.share else 0
-            seconds = [self._second([moments[i] for i in part], random, seed) for part in parts]
+            seconds = [self._second([moments[i] for i in part], random, camera) for part in parts]
             rows["second"] = self._stored(torch.cat(seconds))
         return rows
 

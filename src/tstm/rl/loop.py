@@ -24,7 +24,7 @@ from tstm.core.runs import SNAPSHOT
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.workers import Worker
 from tstm.rl.collect import Collector, Stretch
-from tstm.rl.coverage import Shares, with_newest
+from tstm.rl.coverage import NONE, Shares, with_newest
 from tstm.rl.gpu_modes import accelerated_update
 from tstm.rl.learner import Learner, Setup, Stateful, as_metrics
 from tstm.rl.plateau import is_flat, last_step
@@ -84,7 +84,7 @@ class Training:
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
         self._returns = array("d")
         """Each episode's last step and its return, in turn."""
-        self.coverage = coverage_in({})
+        self.coverage = NONE
         if self._snapshot.exists():
             self._restore()
 
@@ -272,7 +272,7 @@ def restore_parts(folder: Path, parts: dict[str, Stateful]) -> dict[str, Any]:
 
 
 def coverage_in(snapshot: dict[str, Any]) -> Shares:
-    return snapshot.get("coverage", torch.zeros(0)).numpy()
+    return snapshot["coverage"].numpy() if "coverage" in snapshot else NONE
 
 
 def _fix(folder: Path) -> str:

@@ -13,7 +13,7 @@ from tstm.core.runs import SNAPSHOT, WEIGHTS, RunFolder
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.trees import flatten, nest
 from tstm.core.trust import Trusted, require
-from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, Images, Policy, Segmenter
+from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, Images, Limits, Policy, Segmenter
 from tstm.core.upgrade import FORMAT, upgrade
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.kernels.accelerate import accelerate, fast
@@ -44,7 +44,7 @@ class Trained:
     recipe: Recipe
     facts: EnvFacts
     policy: PixelPolicy
-    coverage_limits: tuple[float, float] = NEARLY_EMPTY, NEARLY_FULL
+    coverage_limits: Limits
     unfinished_at: int | None = None
     """The agent step of the snapshot that it comes from."""
 
@@ -98,7 +98,7 @@ def save_trained(path: Path, trained: Trained) -> None:
         "environment": trained.facts.stored(),
         "segmenter": None if segmenter is None else pack_segmenter(segmenter),
         "actor": trained.policy.actor.state_dict(),
-        "coverage_limits": list(trained.coverage_limits),
+        "coverage_limits": trained.coverage_limits,
     }
     if isinstance(trained.policy, LevelledPolicy):
         state["leveller"] = trained.policy.leveller.state_dict()
@@ -132,7 +132,7 @@ def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
         if "leveller" in state:
             policy = LevelledPolicy(policy, Leveller(recipe.view.level, recipe.env.size))
             policy.leveller.load_state_dict(state["leveller"])
-    limits = tuple(state.get("coverage_limits", Trained.coverage_limits))
+    limits = state.get("coverage_limits", [NEARLY_EMPTY, NEARLY_FULL])
     return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False), limits)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import torch
 
 from tstm.augment.basic import to_channels_first
+from tstm.core.console import log
 from tstm.core.seeds import GlobalGenerators, evaluation_seed
-from tstm.core.types import Actions, Frames, States
+from tstm.core.types import Actions, Clip, Frames, States
 from tstm.kernels.accelerate import accelerate
 from tstm.policy.acting import PixelPolicy
 from tstm.policy.level import Leveller
@@ -35,8 +36,6 @@ from tstm.tensors.randomness import Randomness
 
 LONGEST_SIDE_BY_SIDE = 2000
 """Agent steps in an episode. Episodes in a batch are played whole, in memory and with no update."""
-SCENE_FRAMES = 6, 80
-"""Episodes, and steps of each, from which a `Leveller` learns."""
 
 
 def loop_of(job: TaskJob) -> LoopSettings:
@@ -98,15 +97,25 @@ def learn(job: TaskJob, folder: Path) -> Summary:
     return _summary(training)
 
 
-def _levelled(job: TaskJob, policy: PixelPolicy) -> LevelledPolicy:
+def _levelled(job: TaskJob, policy: PixelPolicy) -> PixelPolicy:
     """It learns the training scene as it is at test time: fully drawn, with this policy in it."""
     recipe, policy = job.recipe, policy.cpu_copy().eval()
     recorder = replace(job.recorder, make_env=partial(job.task.make, "train", recipe.env))
     leveller = Leveller(recipe.view.level, recipe.env.size)
+
+    def frames_of(clips: list[Clip]) -> torch.Tensor:
+        return to_channels_first(torch.from_numpy(np.concatenate([clip.frames for clip in clips])))
+
     with cpu_threads(1), GlobalGenerators(job.seed("level", "method")):
-        clips = recorder.record("level", *SCENE_FRAMES, true_masks=False, act=policy.act)
-        frames = torch.from_numpy(np.concatenate([clip.frames for clip in clips]))
-        leveller.learn(to_channels_first(frames), job.seed("level"))
+        usual = frames_of(recorder.record("level", 6, 80, true_masks=False, act=policy.act))
+        unusual = frames_of(recorder.record("level check", 8, 20, true_masks=False))
+        leveller.learn(usual, job.seed("level"))
+        if leveller.follows_the_agent(torch.cat([usual[::8], unusual[::2]])):
+            log.warning(
+                "The training scene has too few landmarks to tell a turn of the camera from a move "
+                "of the agent, so this policy takes its frames as they come. Add some to the scene."
+            )
+            return policy
     return LevelledPolicy(policy, leveller)
 
 

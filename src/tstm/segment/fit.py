@@ -71,10 +71,11 @@ class Lesson:
         frames = batch.frames
         if settings.augment == "swap":
             frames = swap(frames, batch.labels, self.images, settings.swap, random, self.compose)
+            if settings.empty:
+                return self._emptied(batch._replace(frames=frames), random)
         elif settings.augment == "overlay" and overlaid:
             frames = overlay(frames, self.images, random, settings.overlay == "flicker")
-        batch = batch._replace(frames=frames)
-        return self._emptied(batch, random) if settings.empty else batch
+        return batch._replace(frames=frames)
 
     def _emptied(self, batch: LabelledWindows, random: Randomness) -> LabelledWindows:
         rows = np.flatnonzero(random.numpy.random(len(batch.frames)) < self.settings.empty).tolist()

@@ -80,7 +80,7 @@ class SegmenterSettings(Settings):
     still: float = Field(0.0, ge=0, le=1)
     """Share of training windows that repeat one frame, so that an agent at rest is found too."""
     empty: float = Field(0.0, ge=0, le=0.5)
-    """Share of training windows with no agent, so that a covered lens gives an empty mask."""
+    """Share of swapped windows with no agent, so that a covered lens gives an empty mask."""
     validation_share: float = Field(0.2, gt=0, lt=1)
     """Share of the clips that is held out."""
     validation_windows: int | None = Field(None, ge=1)
