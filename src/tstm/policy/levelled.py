@@ -38,5 +38,5 @@ class LevelledPolicy(PixelPolicy):
             true_parts = moved[:, :, 0].to(true_parts.dtype)
         views, masks = super()._look(level, true_parts)
         if masks is not None:
-            masks = leveller.warp(masks[:, :, None], turn, back=True)[:, :, 0]
+            masks = leveller.warp((masks[:, :, None] > 0.5).float(), turn, back=True)[:, :, 0]
         return views, masks
