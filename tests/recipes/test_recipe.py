@@ -131,7 +131,7 @@ def test_a_file_as_people_save_it(tmp_path, text, encoding):
         ("sac.lr = nan", "sac.lr cannot be nan"),
         ("segmenter.student.channels = [4, 4]", "more values are needed"),
         ('base = "mine.toml"', "its own base"),
-        ('base = "papre"', "papre.*one of quick, paper"),
+        ('base = "papre"', "papre.*one of quick, any_view, paper"),
         ('base = ""', "base is ''"),
         ("\n", "is empty"),
         ("format = 2", "Upgrade tstm"),

@@ -35,6 +35,8 @@ class Batch:
     state: Tensor | None = None
     """[B, S], in a task that has one."""
     next_state: Tensor | None = None
+    shown: Tensor | None = None
+    """[B], true where a row is of a demonstration, in a run that has some."""
 
     @property
     def action(self) -> Tensor:
@@ -49,9 +51,8 @@ class Batch:
             return torch.cat([own, added])[upload(order, own.device)]
 
         pairs = zip(vars(self).items(), vars(other).values(), strict=True)
-        return Batch(
-            **{name: merged(own, added) for (name, own), added in pairs if own is not None}
-        )
+        both = {name: merged(own, added) for (name, own), added in pairs if own is not None}
+        return Batch(**both, shown=upload(theirs, self.reward.device))
 
 
 def row_layout(feed: Feed, actions: int) -> Layout:
