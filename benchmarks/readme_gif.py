@@ -1,6 +1,7 @@
-"""Make the README's picture: a trained DMC policy in `video_hard`, before a panning photograph.
+"""Make the README's pictures: a trained policy before a panning photograph, or in `clutter`.
 
-    python benchmarks/readme_gif.py runs/walker_walk-tstm-quick-seed1 coffee.png docs/walker.gif
+    python benchmarks/readme_gif.py RUN docs/walker.gif --photo coffee.png
+    python benchmarks/readme_gif.py RUN docs/arm.gif
 
 The benchmark's own clips may not be published. coffee.png is in scikit-image's `skimage/data`.
 """
@@ -35,16 +36,20 @@ def panning(path: Path) -> Iterator[Frames]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("run", "photo", "out"):
+    for name in ("run", "out", "--photo"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     trained = load_trained(RunFolder(args.run))
     with tempfile.TemporaryDirectory() as data:
-        Path(data, "video_hard").mkdir()
-        write_video(Path(data, "video_hard/photo.mp4"), panning(args.photo), fps=15)
-        env = find_task(trained.task).make("video_hard", trained.recipe.env, data=Path(data))
+        scene, caption = ("video_hard", "background") if args.photo else ("clutter", "clutter")
+        if args.photo:
+            Path(data, scene).mkdir()
+            write_video(Path(data, scene, "photo.mp4"), panning(args.photo), fps=15)
+        short = {} if args.photo else {"episode_steps": STEPS // 3 + 1}  # an arm is soon done
+        settings = trained.recipe.env.model_copy(update=short)
+        env = find_task(trained.task).make(scene, settings, data=Path(data))
         seed = evaluation_seed(trained.recipe.seed)
-        write_preview(args.out, trained.policy, env, seed, "unseen background")
+        write_preview(args.out, trained.policy, env, seed, f"unseen {caption}")
 
 
 if __name__ == "__main__":
