@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tstm.core.types import Clip
-from tstm.segment.parts import choose_parts, cover, part_loss, poses
+from tstm.segment.parts import choose_parts, cover, part_loss, poses, without_strays
 
 
 def numbered(seed, height=32, width=40):
@@ -61,3 +61,14 @@ def test_parts_are_the_numbers_that_are_often_seen():
     clips = [Clip(frames, parts > 0, parts=parts)]
     assert [choose_parts(clips, most) for most in (0, 1, 2, 8)] == [(), (0,), (4, 200), (4, 9, 200)]
     assert choose_parts([*clips, Clip(frames, parts > 0)], 8) == (0,)
+
+
+def test_a_far_speck_is_left_out_of_a_pose_and_a_limb_or_a_twin_is_not():
+    masks = torch.zeros(4, 84, 84)
+    masks[:, 40:46, 20:30] = masks[:, 20:40, 24:26] = 1  # a cart, with a thin pole
+    masks[1, 70:73, 70:73] = masks[2, 40:46, 60:70] = masks[2, 20:40, 64:66] = 1
+    masks[3] = 0
+    maps = cover(masks, None, (0,)).log()
+    plain, kept = poses(maps), poses(without_strays(maps))
+    assert (plain[1] - plain[0]).abs().max() > 4
+    torch.testing.assert_close(kept, plain[[0, 0, 2, 3]], atol=0.3, rtol=0)

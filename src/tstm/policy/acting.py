@@ -11,7 +11,7 @@ from tstm.core.types import Actions, Frames, States, cameras_apart, check_window
 from tstm.policy.settings import ViewSettings
 from tstm.policy.views import Glimpse, Picture
 from tstm.segment.network import Seen, SegmenterNetwork
-from tstm.segment.parts import cover, poses
+from tstm.segment.parts import cover, poses, without_strays
 from tstm.segment.stream import SegmenterStream
 from tstm.tensors.randomness import Randomness
 
@@ -70,7 +70,9 @@ class Perception(nn.Module):
     def read(self, frames: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
         """The views and masks of frames in which the segmenter saw this."""
         masks = self.threshold(seen.logits)
-        found = poses(seen.maps) if self.parts and seen.maps is not None else None
+        found = None
+        if self.parts and seen.maps is not None:
+            found = poses(without_strays(seen.maps))
         return self.view(frames, masks, found), masks
 
     @torch.no_grad()
@@ -149,7 +151,7 @@ class PixelPolicy(nn.Module):
         newest = frames[:, -perception.stack :]
         if true_parts is not None:
             masks, parts = (true_parts > 0).float(), perception.parts
-            found = poses(cover(masks, true_parts, parts).log()) if parts else None
+            found = poses(without_strays(cover(masks, true_parts, parts).log())) if parts else None
             return perception.view(newest, masks, found), masks
         if perception.segmenter is None:
             return perception.view(newest, None), None

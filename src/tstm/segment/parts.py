@@ -23,6 +23,8 @@ TAUGHT = 2
 """The newest frames of a window on which parts are taught. The others would add little."""
 RAREST = 0.1
 """A number that marks a smaller share of the frames than this is no part of its own."""
+BRIDGE, REACH = 0.1, 6
+"""A part is followed through cells of which it covers that share, for so many cells."""
 FAINT = -20.0
 """Maps end here, short of the denormal range, where processors crawl."""
 
@@ -74,6 +76,21 @@ def poses(maps: Tensor) -> Tensor:
     matrix, which turns smoothly with a limb; and the square root of the area.
     """
     return _poses(maps.clamp(FAINT, -FAINT).exp())
+
+
+def without_strays(maps: Tensor) -> Tensor:
+    """Each map, less what is not joined to its strongest place, or to one nearly as strong.
+
+    A far speck would otherwise pull at a small part's centroid, and swell its spread.
+    """
+    planes = maps.clamp(FAINT, -FAINT).flatten(0, -3)[None]
+    shares = planes.contiguous(memory_format=torch.channels_last).exp()  # pooling is then quick
+    strength = F.avg_pool2d(shares, 3, 1, 1)
+    joined = (strength / strength.amax((2, 3), keepdim=True)).clamp(min=1e-2) ** 8
+    passable = (shares / BRIDGE).clamp(max=1)
+    for _ in range(REACH):
+        joined = torch.minimum(F.max_pool2d(joined, 3, 1, 1), passable)
+    return (planes + F.max_pool2d(joined, 3, 1, 1).log()).reshape(maps.shape)
 
 
 def part_loss(maps: Tensor, true: Tensor, taught: Tensor | None = None) -> Tensor:
