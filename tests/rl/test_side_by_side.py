@@ -55,7 +55,7 @@ def test_each_episode_of_a_batch_is_what_its_stored_actions_give_alone(steps, ra
     taken = [len(stretch.rows["age"]) - 1 for stretch in stretches]
     assert sum(taken) == collector.steps
     assert sum(taken) == steps if steps < 1000 else len(set(taken)) > 1
-    for rows, episode, total, _ in stretches:
+    for rows, episode, total, *_ in stretches:
         frames = [env.reset(seed=collector._driver.seed, options={"episode": episode})[0]]
         outcomes = [env.step(action)[:3] for action in rows["action"][1:]]
         frames += [frame for frame, *_ in outcomes]

@@ -166,7 +166,8 @@ def test_every_method_updates_and_acts_on_all_its_senses(method, recipe, monkeyp
 @pytest.mark.parametrize("recipe", ["paper", "quick"])
 @pytest.mark.parametrize("segmentation", [True, False])
 def test_the_replay_gives_back_each_cameras_views_and_the_state(recipe, segmentation):
-    learner, setup, replay, env = filled("tstm", recipe, {"tstm.segmentation": segmentation})
+    settings = {"tstm.segmentation": segmentation, "view.warp.share": 0}
+    learner, setup, replay, env = filled("tstm", recipe, settings)
     driver = Driver(lambda: env, derive_seed(0, "training episodes"), 2)
     seen = [observed(now) for now in driver.play([1], lambda *_: np.zeros((1, 3)))]
     windows, states = (np.concatenate(each) for each in zip(*seen, strict=True))
