@@ -13,7 +13,7 @@ from tstm.core.runs import SNAPSHOT, WEIGHTS, RunFolder
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.trees import flatten, nest
 from tstm.core.trust import Trusted, require
-from tstm.core.types import NEARLY_EMPTY, NEARLY_FULL, Clip, Images, Limits, Policy, Segmenter
+from tstm.core.types import Clip, Images, Limits, Policy, Segmenter
 from tstm.core.upgrade import FORMAT, upgrade
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.kernels.accelerate import accelerate, fast
@@ -25,7 +25,7 @@ from tstm.policy.level import Leveller
 from tstm.policy.levelled import LevelledPolicy
 from tstm.recipes.resolve import validate
 from tstm.recipes.tree import Recipe
-from tstm.rl.coverage import limits_of
+from tstm.rl.coverage import NONE, limits_of
 from tstm.rl.feeds import make_feed
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.loop import coverage_in, restore_parts
@@ -132,7 +132,7 @@ def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
         if "leveller" in state:
             policy = LevelledPolicy(policy, Leveller(recipe.view.level, recipe.env.size))
             policy.leveller.load_state_dict(state["leveller"])
-    limits = state.get("coverage_limits", [NEARLY_EMPTY, NEARLY_FULL])
+    limits = state.get("coverage_limits") or limits_of(NONE, recipe.env.size)
     return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False), limits)
 
 
