@@ -29,6 +29,7 @@ class Controller:
         self.cameras = json.loads(about.get("cameras", "[]"))
         self.crops = json.loads(about.get("crops", "[[0, 0, 1, 1]]"))
         self.rows = slice(None, None, -1 if json.loads(about["flip"]) else 1)
+        self.state_size = sum(i.shape[1] for i in self.session.get_inputs() if i.name == "state")
         self.names = [output.name for output in self.session.get_outputs()]
         self.reset()
 
@@ -42,13 +43,15 @@ class Controller:
         self, frame: np.ndarray | Sequence[np.ndarray], state: np.ndarray | None = None
     ) -> tuple[np.ndarray, str | None]:
         """The action in the environment's units, and "empty" or "full" if a mask is unusual."""
+        if (given := 0 if state is None else len(state)) != self.state_size:
+            raise ValueError(f"This policy reads {self.state_size} numbers of state, not {given}.")
         if len(self.crops) > 1:
             frame = np.stack([self.fitted(*pair) for pair in zip(frame, self.crops, strict=True)])
         else:
             frame = self.fitted(np.asarray(frame), self.crops[0])
         self.window = [*self.window[1:], frame] if self.window else [frame] * self.length
         inputs = {"frames": np.stack(self.window)[None], **self.kept}
-        if state is not None:
+        if self.state_size:
             inputs["state"] = np.asarray(state, np.float32)[None]
         outputs = dict(zip(self.names, self.session.run(None, inputs), strict=True))
         self.kept = {name: outputs[f"next_{name}"] for name in self.kept}

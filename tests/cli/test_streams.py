@@ -11,6 +11,7 @@ import time
 import numpy as np
 import pytest
 from env_samples import write_clip
+from made_up_runs import make_run
 
 TSTM = [sys.executable, "-m", "tstm"]
 SHORT = "--method sac --recipe smoke --env.size 52 --steps 22 --threads 1"
@@ -39,11 +40,17 @@ def test_json_stays_alone_on_stdout_and_a_log_has_lines_with_times(tmp_path):
         "segmenter reech",
         "segmenter ./footage --windw 3",
         "eval run --task reech",
+        "eval run --scenes train tset3",
+        "eval own --scenes vidoe_hard",
+        "eval own --task reach --scenes video_hard",
         "sweep reach --tasks reech",
         "sweep reach --stepz 5",
     ],
 )
-def test_a_slip_is_refused_before_torch_is_imported(words):
+def test_a_slip_is_refused_before_torch_is_imported(words, tmp_path, monkeypatch):
+    make_run(tmp_path / "run")
+    make_run(tmp_path / "own", task="unknown:Arm-v0")
+    monkeypatch.chdir(tmp_path)
     code = "import sys; from tstm.cli.main import main; sys.exit(main() + ('torch' in sys.modules))"
     done = subprocess.run([sys.executable, "-c", code, *words.split()], capture_output=True)
     assert done.returncode == 2 and done.stderr.startswith(b"Error: ")

@@ -107,6 +107,8 @@ def test_the_robot_scales_frames_as_training_does_and_reports_a_failed_mask(run)
     for wrong in (frame / 255, frame[..., 0], frame.T):
         with pytest.raises(ValueError, match="uint8"):
             controller(wrong)
+    with pytest.raises(ValueError, match="reads 0 numbers of state, not 2"):
+        controller(frame, [1, 2])
 
 
 def test_a_run_from_a_lambda_is_scored_in_the_environment_that_is_named(run, tmp_path):

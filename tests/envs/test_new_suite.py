@@ -14,50 +14,12 @@ from made_up_runs import make_run
 import tstm
 from tstm.labels.store import load_clips
 
-SUITE = '''
-import numpy as np
-
-from tstm.envs.base import PixelEnv, start_seed
-from tstm.envs.suites import Suite
-
-
-class Dot(PixelEnv):
-    """A square slides along a line, and earns more the nearer it is to one end."""
-
-    has_masks = True
-
-    def __init__(self, task, scene, settings, data):
-        super().__init__(settings, [-1], [1], action_repeat=1, control_steps=5)
-        self.goal, self.shade = task == "dot_right", 20 if scene == "train" else 120
-
-    def _begin(self, seed, episode):
-        self.x = np.random.default_rng(start_seed(seed, episode)).random()
-
-    def _advance(self, control):
-        self.x = np.clip(self.x + 0.2 * control[0], 0, 1)
-        return float(1 - abs(self.x - self.goal)), False, False
-
-    def mask(self):
-        mask, left = np.zeros((self.size, self.size), bool), int(self.x * (self.size - 8))
-        mask[12:20, left : left + 8] = True
-        return mask
-
-    def _draw(self):
-        return np.where(self.mask()[..., None], (255, 99, 0), self.shade).astype(np.uint8)
-
-
-SUITE = Suite(
-    tasks=("dot_left", "dot_right"),
-    make=Dot,
-    test_scenes=("fog", "snow"),
-    headline=("fog",),
+GUIDE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
+SUITE, SOURCE = (block.partition("```")[0] for block in GUIDE.split("```python")[1:])
+MORE = """test_scenes=("fog", "snow"),
     pooled=True,
     missing=lambda scene, data: "snow needs a winter." if scene == "snow" else None,
-    published={"The Dot Paper": {"dot_left": {"fog": {"SAC": [4.25, 0.5]}}}},
-)
-'''
-GUIDE = (Path(__file__).parents[2] / "docs" / "extending.md").read_text(encoding="utf-8")
-SOURCE = GUIDE.split("```python")[-1].partition("```")[0]
+    published={"The Dot Paper": {"dot_left": {"fog": {"SAC": [4.25, 0.5]}}}}"""
 SWEEP = """
 recipe = "smoke"
 tasks = ["dot_left", "dot_right"]
@@ -91,7 +53,7 @@ def command(package, line, status=0):
 
 
 def test_it_reaches_training_a_sweep_and_the_report(package, tmp_path):
-    (package / "envs/suites/dots.py").write_text(SUITE)
+    (package / "envs/suites/dots.py").write_text(SUITE.replace('test_scenes=("fog",)', MORE))
     (tmp_path / "dots.toml").write_text(SWEEP)
 
     (package / "labels/sources/redness.py").write_text(SOURCE)

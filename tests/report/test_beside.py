@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 from footage import pictures, save_video
-from made_up_runs import make_run, write
+from made_up_runs import make_run, score_elsewhere, write
 
 import tstm
 from tstm.core.runs import RunFolder
@@ -101,6 +101,25 @@ def test_success_random_actions_and_mujoco_reach_the_report(tmp_path):
     assert "4.2.0 then 3.3.0" in "".join(report.warnings)
     _, runs = figures(tmp_path, tmp_path / "report", "runs.csv")
     assert [(r["success"], r["mujoco"]) for r in runs] == [("0.5", "4.2.0"), ("1.0", "3.3.0")]
+
+
+def test_another_task_has_its_own_random_actions_and_its_scenes_in_order(tmp_path):
+    run = make_run(tmp_path / "run", {"train": 9.0}, task="arm:Pick-v0", episodes=0)
+    amend(run, {"random_actions": 2.0}, {})
+    for scene in ("light", "train"):
+        score_elsewhere(run, "far", scene, 7.0)
+        file = run / f"scores/{scene}-far.json"
+        write(file, json.loads(file.read_text()) | {"random_actions": 1.0})
+    _, rows = figures(run, tmp_path / "report")
+    random = [(r["scene"], float(r["value"])) for r in rows if r["method"] == "random actions"]
+    assert random == [("train", 2), ("far train", 1), ("far light", 1)]
+
+
+def test_a_lengthened_run_is_marked_even_if_it_stands_alone(tmp_path):
+    make_run(tmp_path / "a", episodes=0, earlier_steps=[60])
+    make_run(tmp_path / "b", episodes=0, method="sac")
+    tstm.write_report(tmp_path, tmp_path / "report")
+    assert "Went on from a shorter run: TSTM." in (tmp_path / "report/tables.md").read_text()
 
 
 def test_success_is_averaged_across_a_suites_tasks(tmp_path):

@@ -41,17 +41,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tstm.envs.tasks import find_task
-
-    if args.task is not None:
-        find_task(args.task)  # a slip is refused before the heavy imports
+    from tstm.core.names import choose
     from tstm.core.runs import RunFolder
+    from tstm.envs.tasks import find_task, scenes_of
+
+    subject = RunFolder(Path(args.run).expanduser())
+    scenes = args.scenes and " ".join(args.scenes).replace(",", " ").split()
+    known = None if args.task is None else find_task(args.task).all_scenes
+    if known is None and subject.record_file.exists():
+        known = scenes_of(subject.record()["task"])
+    if known and scenes:  # a slip is refused before the heavy imports
+        scenes = [choose(scene, known, "scene") for scene in scenes]
     from tstm.report.scores import score_table
     from tstm.run.evaluate import evaluate
 
     result = evaluate(
         args.run,
-        scenes=args.scenes and " ".join(args.scenes).replace(",", " ").split(),
+        scenes=scenes,
         episodes=args.episodes,
         seed=args.seed,
         data=args.data,
@@ -62,5 +68,4 @@ def run(args: argparse.Namespace) -> None:
         device=args.device,
         trust=args.trust,
     )
-    subject = RunFolder(Path(args.run).expanduser())
     tell(json.dumps(result) if args.json else score_table(result, subject))

@@ -25,6 +25,7 @@ from tstm.envs.videos import missing_videos
 from tstm.envs.wrappers import TrueMaskInfo
 
 _DEFAULTS = EnvSettings()
+_OWN_SCENES = ("train", *VIDEO_SCENES)
 _OWN_ONLY: tuple[str, ...] = ("image_key", "frames_from", "layout", "flip", "channel_order")
 _OWN_ONLY += ("cameras", "state", "crop", "bodies")
 
@@ -133,7 +134,12 @@ def find_task(task: str | Callable[[], gym.Env]) -> Task:
         )
     by_name = isinstance(task, str) and ":" in name
     build = OwnTask(name, maker, by_name)
-    return Task(name, ("train", *VIDEO_SCENES), build, named_only=DISTURBED_SCENES)
+    return Task(name, _OWN_SCENES, build, named_only=DISTURBED_SCENES)
+
+
+def scenes_of(name: str) -> tuple[str, ...]:
+    """Those of a run's task, without importing any code of its own."""
+    return find_task(name).all_scenes if name in BENCHMARKS else _OWN_SCENES + DISTURBED_SCENES
 
 
 def make_env(

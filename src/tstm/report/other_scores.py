@@ -16,13 +16,15 @@ class Other(NamedTuple):
     conditions: str
     """A digest of what must agree between runs for their scores to share a column."""
     score: dict[str, Any]
+    header: dict[str, Any]
+    """What was stored with it, such as the return of random actions."""
 
 
 def other_scores(folder: RunFolder, record: dict[str, Any]) -> Iterator[Other]:
     """Diagnostics and other seeds are left out, and other episodes of a scene with a score."""
     settings, own = record["settings"], folder.evaluation().get("scenes", {})
     environment = record.get("source", {}).get("environment")
-    for result in folder.all_scores():
+    for result in sorted(folder.all_scores(), key=lambda found: "train" not in found["scenes"]):
         ((scene, score),) = result["scenes"].items()
         if result["true_masks"] or result["seed"] != evaluation_seed(settings["seed"]):
             continue
@@ -30,11 +32,11 @@ def other_scores(folder: RunFolder, record: dict[str, Any]) -> Iterator[Other]:
         stands_in = other_episodes and scene not in own
         if (given := score.get("conditions")) is None:  # the first release's
             if stands_in:
-                yield Other(f"{scene}, {result['episodes']} episodes", "unknown", score)
+                yield Other(f"{scene}, {result['episodes']} episodes", "unknown", score, result)
             continue
         theirs, files = given["source"].get("environment"), given["data"]
         if given["task"] != record["task"]:
-            name = given["task"] + f" {scene}" * (scene != "train")
+            name = f"{given['task']} {scene}"
         elif environment not in (None, theirs):
             name = f"{scene}, other code"
         elif scene in own and compare_data(scene, files, own[scene]) not in ("the same", "less"):
@@ -46,7 +48,7 @@ def other_scores(folder: RunFolder, record: dict[str, Any]) -> Iterator[Other]:
         if other_episodes:
             name += f", {result['episodes']} episodes"
         digest = hashlib.sha256(json.dumps([theirs, files]).encode()).hexdigest()[:6]
-        yield Other(name, digest, score)
+        yield Other(name, digest, score, result)
 
 
 def column_names(others: list[Other]) -> dict[tuple[str, str], str]:

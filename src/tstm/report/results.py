@@ -49,9 +49,9 @@ class Result:
     record: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
     successes: dict[str, float] = field(default_factory=dict)
-    random: float | None = None
+    random: dict[str, float] = field(default_factory=dict)
     """The return of random actions on the same episodes."""
-    random_success: float | None = None
+    random_success: dict[str, float] = field(default_factory=dict)
     ious: dict[str, float] = field(default_factory=dict)
     mujoco: dict[str, str] = field(default_factory=dict)
     """The version behind each score."""
@@ -121,7 +121,7 @@ def read_results(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
     for result in results:
         for other in result.others:
             name = names[other[:2]]
-            _add_score(result, name, other.score)
+            _add_score(result, name, other.score, other.header)
             result.elsewhere.add(name)
             if result.notes[name]:  # which would else read as a note on one of its own scenes
                 result.notes[name] = f'For "{name}": {result.notes[name]}'
@@ -192,7 +192,7 @@ def _named(path: Path, record: dict[str, Any], entry: manifest.Entry | None) -> 
     return result
 
 
-def _add_score(result: Result, scene: str, score: dict[str, Any]) -> None:
+def _add_score(result: Result, scene: str, score: dict[str, Any], header: dict[str, Any]) -> None:
     if not math.isfinite(score["mean"]):
         raise damaged(result.path / "evaluation.json", f"the return in {scene} is {score['mean']}")
     result.scores[scene] = float(score["mean"])
@@ -205,6 +205,9 @@ def _add_score(result: Result, scene: str, score: dict[str, Any]) -> None:
         result.mujoco[scene] = str(version)
     if score.get("mask_iou") is not None:
         result.ious[scene] = float(score["mask_iou"])
+    for figures, kind in ((result.random, ""), (result.random_success, "_success")):
+        if RANDOM_ACTIONS + kind in header:
+            figures[scene] = float(header[RANDOM_ACTIONS + kind])
 
 
 def _add_evaluation(result: Result, folder: RunFolder) -> None:
@@ -213,12 +216,8 @@ def _add_evaluation(result: Result, folder: RunFolder) -> None:
         return
     result.episodes = evaluation["episodes"]
     result.changed_episodes = bool(evaluation.get("changed_episodes"))
-    result.random, result.random_success = (
-        float(evaluation[name]) if name in evaluation else None
-        for name in (RANDOM_ACTIONS, f"{RANDOM_ACTIONS}_success")
-    )
     for scene, score in evaluation["scenes"].items():
-        _add_score(result, scene, score)
+        _add_score(result, scene, score, evaluation)
     if suite := suites_by_task().get(result.task):
         result.scores |= suite.mean(result.scores)
         result.successes |= suite.mean(result.successes)

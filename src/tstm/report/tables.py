@@ -181,10 +181,18 @@ def _task_columns(
     }
 
 
-def _off_benchmark(groups: list[Group]) -> list[str]:
-    names = dict.fromkeys(g.label for g in groups if any(r.changed_episodes for r in g.runs))
-    why = "With another episode length or action repeat, so not a benchmark score"
-    return [f"{why}: {'; '.join(names)}."] if names else []
+def _caveats(groups: list[Group]) -> list[str]:
+    kinds: dict[str, Callable[[Result], object]] = {
+        "With another episode length or action repeat, so not a benchmark score": (
+            lambda run: run.changed_episodes
+        ),
+        "Went on from a shorter run": lambda run: run.settings.get("went_on_from"),
+    }
+    return [
+        f"{why}: {'; '.join(names)}."
+        for why, holds in kinds.items()
+        if (names := dict.fromkeys(g.label for g in groups if any(map(holds, g.runs))))
+    ]
 
 
 def _returns(groups: list[Group]) -> Table:
@@ -193,7 +201,7 @@ def _returns(groups: list[Group]) -> Table:
     notes = {note for group in groups for run in group.runs for note in run.notes.values()}
     if added := "; ".join(sorted(_elsewhere(groups))):
         notes.add(f"Scored in another task, or with other data or code: {added}.")
-    note = " ".join([SPREAD, *sorted(notes - {""}), *_off_benchmark(groups)])
+    note = " ".join([SPREAD, *sorted(notes - {""}), *_caveats(groups)])
     places = [(groups[0].task, scene) for scene in scenes]
     table = Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)
     random = _random(groups, scenes, lambda run: run.random)
@@ -212,18 +220,23 @@ def _rivals(
 
 
 def _random(
-    groups: list[Group], scenes: list[str], figure: Callable[[Result], float | None]
+    groups: list[Group],
+    scenes: list[str],
+    figures: Callable[[Result], dict[str, float]],
+    scale: float = 1,
 ) -> list[Cell | None]:
-    """They see no scene. Rows that differ in their episodes or code have no one figure."""
-    by_seed: dict[int, set[float]] = {}
-    for run in (run for group in groups for run in group.runs):
-        if (value := figure(run)) is not None:
-            by_seed.setdefault(run.seed, set()).add(value)
+    """Rows that differ in their episodes or code have no one figure."""
+
+    def cell(scene: str) -> Cell | None:
+        by_seed: dict[int, set[float]] = {}
+        for run in (run for group in groups for run in group.runs if scene in figures(run)):
+            by_seed.setdefault(run.seed, set()).add(scale * figures(run)[scene])
+        mean = _mean(groups, map(fmean, by_seed.values()), None)
+        return replace(mean, expected=0) if by_seed else None
+
     kinds = {tuple(group.runs[0].settings.get(name) for name in _EPISODES) for group in groups}
-    if not by_seed or len(kinds) > 1:
-        return []
-    cell = replace(_mean(groups, map(fmean, by_seed.values()), None), expected=0)
-    return [None if scene in _elsewhere(groups) else cell for scene in scenes]
+    cells = list(map(cell, scenes))
+    return cells if len(kinds) == 1 and any(cells) else []
 
 
 def _share(row: list[Group], scene: str) -> Cell:
@@ -234,8 +247,8 @@ def _success(groups: list[Group]) -> Table:
     runs = [run for group in groups for run in group.runs]
     scenes = [scene for scene in scenes_of(groups) if any(scene in r.successes for r in runs)]
     rows, places = _scene_columns(groups, scenes, _share), [(runs[0].task, s) for s in scenes]
-    random = _random(groups, scenes, lambda run: run.random_success and 100 * run.random_success)
-    title, note = f"Success on {runs[0].task}, in %", " ".join([SUCCESS, *_off_benchmark(groups)])
+    random = _random(groups, scenes, lambda run: run.random_success, 100)
+    title, note = f"Success on {runs[0].task}, in %", " ".join([SUCCESS, *_caveats(groups)])
     rivals = _rivals(groups, places, "train", "success")
     return Table(
         "Success", title, note, scenes, rows, places, 1, 0.01, random=random, rivals=rivals
@@ -255,7 +268,7 @@ def _success_across(groups: list[Group], scene: str, name_tasks: bool) -> Table:
         cells.append(_average(row, shares, None) if len(row) == len(tasks) else None)
     places = [(task, scene) for task in [*tasks, "+".join(tasks)]]
     title = f"Success in {scene}" + f" on {', '.join(tasks)}" * name_tasks + ", in %"
-    note = " ".join([SUCCESS, AVERAGED, *_off_benchmark(groups)])
+    note = " ".join([SUCCESS, AVERAGED, *_caveats(groups)])
     rivals = _rivals(groups, places, scene, "success")
     return Table("Success", title, note, [*tasks, AVERAGE], rows, places, 1, 0.01, rivals=rivals)
 
@@ -273,7 +286,7 @@ def _across_tasks(groups: list[Group], scene: str, pooled: bool, name_tasks: boo
         average = _average(row, scores, row[0].published(scene, "+".join(tasks)))
         rows[label].append(average if len(row) == len(tasks) else None)
     notes = {run.notes.get(scene, "") for group in groups for run in group.runs}
-    note = " ".join([SPREAD, *[AVERAGED] * pooled, *sorted(notes - {""}), *_off_benchmark(groups)])
+    note = " ".join([SPREAD, *[AVERAGED] * pooled, *sorted(notes - {""}), *_caveats(groups)])
     places = [(task, scene) for task in tasks + ["+".join(tasks)] * pooled]
     title = f"Return in {scene}" + f" on {', '.join(tasks)}" * name_tasks
     hardest = suites_by_task()[tasks[0]].headline[-1:]
