@@ -11,6 +11,7 @@ import toy
 from learners import Filled
 from torch import nn
 
+from tstm.rl.settings import SacSettings
 from tstm.tensors.randomness import Randomness
 
 NOISE = torch.tensor([0.7, -1.1])
@@ -143,7 +144,18 @@ def test_losses_and_gradients_of_one_update(monkeypatch, n_step, terminates):
     assert metrics["consistency_loss"] == pytest.approx(consistency.item(), rel=1e-2, abs=1e-6)
     assert_gradients(gradients, actor_loss + 0.05 * consistency, actor.mlp)
     (found,), _ = seen["alpha"]
-    assert found.item() == pytest.approx(0.03 * (1 - log_prob[:16].mean().item()), rel=1e-3)
+    assert found.item() == pytest.approx(0.03 * (2 - log_prob[:16].mean().item()), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("episode", "actions", "discount", "n_step"),
+    [(1, 1, 0.95, 3), (125, 2, 0.95, 3), (250, 4, 0.96, 2), (500, 5, 0.98, 1), (9999, 12, 0.99, 1)],
+)
+def test_what_is_unset_follows_from_the_task(episode, actions, discount, n_step):
+    ruled = SacSettings(discount=None, n_step=None).for_task(episode, actions)
+    assert (ruled.discount, ruled.n_step) == (pytest.approx(discount), n_step)
+    given = SacSettings(discount=0.0, n_step=7)
+    assert given.for_task(episode, actions) == given
 
 
 @pytest.mark.parametrize("at_once", [3, 7, 100])

@@ -189,11 +189,11 @@ def test_a_run_keeps_its_values_when_the_defaults_change(finished, tmp_path, mon
     parse = resolve.parse_toml
 
     def retuned(text, origin):
-        return parse(text.replace("\ntau = 0.04", "\ntau = 0.5"), origin)
+        return parse(text.replace("\ntau = 0.14", "\ntau = 0.5"), origin)
 
     monkeypatch.setattr(resolve, "parse_toml", retuned)
     assert resolve.resolve_recipe(toy.TASK, "smoke", {}).sac.tau == 0.5
-    with pytest.raises(tstm.UserError, match=r"sac.tau is 0.04 there and 0.5 here"):
+    with pytest.raises(tstm.UserError, match=r"sac.tau is 0.14 there and 0.5 here"):
         train(tmp_path / "run", {"sac.tau": 0.5})
     assert tiny.numbers(train(tmp_path / "run").path) == tiny.numbers(finished.path)
 
@@ -202,7 +202,7 @@ def test_a_line_that_leaves_the_users_recipe_is_a_change(tmp_path):
     (recipe := tmp_path / "mine.toml").write_text('base = "smoke"\nsac.tau = 0.5')
     train(tmp_path / "run", recipe=recipe, evaluate=False)
     recipe.write_text('base = "smoke"')
-    with pytest.raises(tstm.UserError, match=r"sac.tau is 0.5 there and 0.04 here"):
+    with pytest.raises(tstm.UserError, match=r"sac.tau is 0.5 there and 0.14 here"):
         train(tmp_path / "run", recipe=recipe)
 
 

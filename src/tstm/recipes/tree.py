@@ -96,7 +96,7 @@ class SharedSettings(Settings):
     def _consistent(self, info: ValidationInfo) -> Self:
         if self.env.size % 4:
             raise ValueError(f"env.size must be a multiple of 4, not {self.env.size}")
-        if self.replay.capacity < 2 * (self.window + self.sac.n_step):
+        if self.replay.capacity < 2 * (self.window + (self.sac.n_step or 3)):
             raise ValueError("replay.capacity is too small for this window and sac.n_step")
         if self.view.level.enabled and self.env.camera_count > 1:
             raise ValueError("view.level, as in any_view, takes one camera; name one, or use quick")

@@ -66,6 +66,11 @@ class Setup:
         assert self.sac.discount is not None  # `build_learner` has applied the rule
         return self.sac.discount
 
+    @property
+    def n_step(self) -> int:
+        assert self.sac.n_step is not None  # likewise
+        return self.sac.n_step
+
     def trunk(self, make: Callable[[tuple[int, ...]], Trunk] | None = None) -> Trunk:
         """With new weights. `make` builds another kind from the shape of one camera's views."""
         seen = self.perception

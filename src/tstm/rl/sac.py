@@ -126,7 +126,7 @@ class SacCore:
         self.actor = SacActor(trunk, own, actor_head, settings.min_log_std, state)
         self.extras = nn.ModuleList(critic_extras)
         if settings.prediction_weight:
-            inputs = sizes.features + state + settings.n_step * setup.actions
+            inputs = sizes.features + state + setup.n_step * setup.actions
             self.predictor = mlp(inputs, 128, sizes.features + 1, nn.LayerNorm)
             self.extras.append(self.predictor)
         prepare(nn.ModuleList([self.critic, self.actor, self.extras]), sizes, setup.device)
@@ -166,7 +166,7 @@ class SacCore:
     def sample(self, replay: Replay, pairs: Pairs | None = None) -> Batch:
         settings = self.settings
         batch = replay.sample(
-            settings.batch, self.random, settings.n_step, self.setup.discount, pairs
+            settings.batch, self.random, self.setup.n_step, self.setup.discount, pairs
         )
         if settings.pessimism is None:  # a value that is too high would then risk the episode
             self.pessimism = float(replay.terminates)
@@ -187,7 +187,7 @@ class SacCore:
             policy = self.actor.read(next_views, batch.next_state)
         action, log_prob = policy.sample(self.random)
         value = self._pool(self.target_critic(joined, action)) - self.log_alpha.exp() * log_prob
-        outcome = torch.cat([features, batch.reward[:, None] / self.settings.n_step], 1)
+        outcome = torch.cat([features, batch.reward[:, None] / self.setup.n_step], 1)
         return Target(batch.reward + batch.discount * value, batch.actions, outcome, batch.state)
 
     def with_state(self, features: Tensor) -> Tensor:

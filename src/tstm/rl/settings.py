@@ -1,5 +1,7 @@
 """Settings of stage 2. The defaults are the paper's."""
 
+from typing import Self
+
 from pydantic import Field
 
 from tstm.core.settings import Settings
@@ -11,9 +13,9 @@ class SacSettings(Settings):
     updates_per_step: float = Field(1.0, gt=0, le=100)
     """Updates for each agent step."""
     discount: float | None = Field(0.99, ge=0, lt=1)
-    """gamma, for one agent step; none: 1 - 5 / (agent steps in an episode), from 0.95 to 0.99."""
-    n_step: int = Field(1, ge=1, le=100)
-    """Agent steps of reward in a target."""
+    """gamma, for one agent step; none: 1 - 10 / (agent steps in an episode), from 0.95 to 0.99."""
+    n_step: int | None = Field(1, ge=1, le=100)
+    """Agent steps of reward in a target; none: 3 for up to two actions, 2 up to four, else 1."""
     lr: float = Field(1e-3, gt=0, le=1)
     """Adam's learning rate for actor and critic."""
     lr_decay: float = Field(0.0, ge=0, le=1)
@@ -57,6 +59,18 @@ class SacSettings(Settings):
     """Run them through torch.compile during updates. For CUDA; changes rounding."""
     cuda_graphs: bool = False
     """Compile them, and on CUDA replay their kernels as graphs."""
+
+    def for_task(self, episode_steps: int, actions: int) -> Self:
+        """With a discount and an `n_step`.
+
+        A longer sum spreads a reward sooner, but holds the exploring actions of an older policy,
+        which stray further the more of them there are.
+        """
+        ruled = {
+            "discount": min(max(1 - 10 / episode_steps, 0.95), 0.99),
+            "n_step": 3 if actions <= 2 else 2 if actions <= 4 else 1,
+        }
+        return self.model_copy(update={k: v for k, v in ruled.items() if getattr(self, k) is None})
 
 
 class PpoSettings(Settings):

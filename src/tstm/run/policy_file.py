@@ -65,10 +65,6 @@ def build_learner(
     clips: list[Clip] | None = None,
 ) -> tuple[Learner, Setup]:
     perception = build_perception(recipe, facts, segmenter).to(device)
-    sac = recipe.sac
-    if sac.discount is None:  # TD-MPC2's rule
-        discount = min(max(1 - 5 / facts.episode_steps, 0.95), 0.99)
-        sac = sac.model_copy(update={"discount": discount})
     setup = Setup(
         feed=make_feed(perception, recipe.needs.second_view, images),
         actions=len(facts.action_low),
@@ -76,7 +72,7 @@ def build_learner(
         least_reward_scale=facts.least_reward_scale,
         steps=recipe.steps,
         networks=recipe.networks,
-        sac=sac,
+        sac=recipe.sac.for_task(facts.episode_steps, len(facts.action_low)),
         random=Randomness(derive_seed(recipe.seed, "updates"), device),
         clips=clips or [],
     )
