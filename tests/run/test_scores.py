@@ -94,7 +94,7 @@ def test_every_evaluation_is_kept_with_its_conditions(tmp_path):
         score = tstm.evaluate(run, threads=1, **options)["scenes"]
         assert score in kept(run) and options.items() <= score["train"]["conditions"].items()
     assert own(run) == before
-    assert {scene for scene, _ in returns(run)} == {"train", "toy:ToyStripes-v0"}
+    assert {scene for scene, _ in returns(run)} == {"train", "toy:ToyStripes-v0 train"}
 
 
 @pytest.mark.parametrize("released", [False, True])
