@@ -2,7 +2,7 @@
 
     python benchmarks/export_speed.py [RUN ...]
 
-With no run it times untrained policies of the recipe `quick`: weights do not change the cost.
+With no run it times untrained policies of the recipe `quick`, with plain masks: parts cost more.
 """
 
 import sys
@@ -30,7 +30,7 @@ def untrained(task: str) -> Trained:
     facts = EnvFacts([-1.0] * ACTIONS[task], [1.0] * ACTIONS[task], 1, 100, True)
     segmenter = build_segmenter(recipe.segmenter.student, recipe.window, recipe.env.size)
     policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
-    return Trained(task, recipe, facts, policy.eval().requires_grad_(False))
+    return Trained(task, recipe, facts, policy.eval().requires_grad_(False), (0.0, 1.0))
 
 
 def milliseconds(policy: ExportedPolicy) -> np.ndarray:
