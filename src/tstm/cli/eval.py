@@ -43,13 +43,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from tstm.core.names import choose
     from tstm.core.runs import RunFolder
-    from tstm.envs.tasks import find_task, scenes_of
+    from tstm.envs.tasks import find_task, task_scenes
 
     subject = RunFolder(Path(args.run).expanduser())
     scenes = args.scenes and " ".join(args.scenes).replace(",", " ").split()
     known = None if args.task is None else find_task(args.task).all_scenes
-    if known is None and subject.record_file.exists():
-        known = scenes_of(subject.record()["task"])
+    if scenes and known is None and subject.record_file.exists():
+        known = task_scenes(subject.record()["task"])
     if known and scenes:  # a slip is refused before the heavy imports
         scenes = [choose(scene, known, "scene") for scene in scenes]
     from tstm.report.scores import score_table

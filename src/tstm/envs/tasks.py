@@ -137,7 +137,7 @@ def find_task(task: str | Callable[[], gym.Env]) -> Task:
     return Task(name, _OWN_SCENES, build, named_only=DISTURBED_SCENES)
 
 
-def scenes_of(name: str) -> tuple[str, ...]:
+def task_scenes(name: str) -> tuple[str, ...]:
     """Those of a run's task, without importing any code of its own."""
     return find_task(name).all_scenes if name in BENCHMARKS else _OWN_SCENES + DISTURBED_SCENES
 
