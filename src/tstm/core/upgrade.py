@@ -33,7 +33,7 @@ _ADDED_IN_2: dict[str, Any] = {
     },
     "networks": {"normalise": False},
     "sac": {"imitation_weight": 0.0},
-    "loop": {"envs": 1, "noise_hold": 1},
+    "loop": {"envs": 1, "noise_hold": 1, "short_episodes": 0},
     "replay": {"demo_share": 0.5},
 }
 """By branch, with the values that do what format 1 did."""

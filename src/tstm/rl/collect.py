@@ -17,6 +17,9 @@ from tstm.rl.noise import HeldNoise
 from tstm.rl.settings import LoopSettings
 from tstm.tensors.randomness import Randomness
 
+SHORTEST = 25
+"""Agent steps in one of `short_episodes`."""
+
 
 class Stretch(NamedTuple):
     """Consecutive rows of one episode."""
@@ -24,7 +27,8 @@ class Stretch(NamedTuple):
     rows: Rows
     episode: int
     total: float | None
-    """Its return, if it has ended."""
+    """Its return, if it has ended and is a whole one."""
+    ended: bool
     success: bool | None
     coverage: Shares
     """Of each new mask, if there are any."""
@@ -56,6 +60,8 @@ class Collector:
     settings: LoopSettings = field(default_factory=LoopSettings)
     rollout: int | None = None
     """Pause at each multiple of this many steps, where an on-policy learner must update."""
+    time_limit: int = 0
+    """The task's, in agent steps, which `short_episodes` share."""
     _driver: Driver = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -87,6 +93,8 @@ class Collector:
                     driver.streams.remove(stream)
                 running = running[:steps]
                 driver.step(actions[:steps])
+                for stream in running:
+                    stream.ended |= stream.age == self._cut
                 self._see(running, kept[:steps])
                 taken = len(running)
                 steps, random_steps = steps - taken, random_steps - taken
@@ -99,6 +107,9 @@ class Collector:
 
     def _begin(self, count: int) -> None:
         first, self.episodes = self.episodes + 1, self.episodes + count
+        short = min(self.settings.short_episodes, self.time_limit // SHORTEST)
+        is_short = short > 1 and (first - 1) // self.settings.envs % (short + 1) > 0
+        self._cut = self.time_limit // short if is_short else None
         streams = self._driver.begin(range(first, first + count))
         self._random = Randomness(derive_seed(self._driver.seed, first), self.policy.device)
         self._noise = HeldNoise(self._random, self.settings.noise_hold)
@@ -136,8 +147,9 @@ class Collector:
         rows["reward"] = rows["reward"].astype(np.float32)
         rows |= {} if stream.state is None else {"state": np.stack(states)}
         rows |= self.feed.write(moments, self._random, derive_seed(self.seed, "camera", episode))
-        total = stream.total if stream.ended else None
-        return Stretch(rows, episode, total, stream.success, self._coverage(moments))
+        # Short episodes that end by themselves are the early failures or successes: no fair sample.
+        total = stream.total if stream.ended and self._cut is None else None
+        return Stretch(rows, episode, total, stream.ended, stream.success, self._coverage(moments))
 
     def _coverage(self, moments: list[Moment]) -> Shares:
         masks = [self.policy.perception.newest(m.masks) for m in moments if m.masks is not None]

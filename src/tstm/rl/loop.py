@@ -137,7 +137,7 @@ class Training:
                     saved_at = time.monotonic()
 
     def _play(self, rounds: Rounds, count: Callable[[int], object]) -> list[dict[str, Any]]:
-        """Collect and update until the next episodes end. Give a row of metrics for each."""
+        """Collect and update until the next whole episodes end. Give a row of metrics for each."""
         done, settings, total = self.counters, self.settings, self.setup.steps
         ended: list[dict[str, Any]] = []
         while not ended:
@@ -154,8 +154,8 @@ class Training:
                 self.replay.add(stretch.rows, stretch.episode)
                 self.coverage = with_newest(self.coverage, stretch.coverage)
                 done.steps += steps
+                done.episodes += stretch.ended or last
                 if stretch.total is not None or last:
-                    done.episodes += 1
                     row = {"agent_step": done.steps, "episode": done.episodes}
                     ended.append(row | stretch.outcome)
             if not settings.overlap or last:

@@ -114,6 +114,9 @@ class LoopSettings(Settings):
     envs: int = Field(1, ge=1, le=256)
     """Episodes played side by side, in one batch, where the environment allows several and an
     episode has at most 2,000 agent steps."""
+    short_episodes: int = Field(0, ge=0, le=100)
+    """After each whole episode come so many that share one time limit, to meet more starts and
+    goals; fewer, if they would have under 25 steps. The metrics leave them out."""
     round: int = Field(1, ge=1, le=10_000)
     """Agent steps collected between updates. A round also ends with its episode. With several
     `envs`, it is always one whole episode of each."""

@@ -42,8 +42,8 @@ def loop_of(job: TaskJob) -> LoopSettings:
     """The recipe's, as far as the method and the task allow it."""
     recipe, loop = job.recipe, job.recipe.loop
     if recipe.needs.rollout:
-        on_policy = {"random_steps": 0, "overlap": False, "envs": 1, "noise_hold": 1}
-        return loop.model_copy(update=on_policy)
+        plain = {"overlap": False, "envs": 1, "noise_hold": 1, "short_episodes": 0}
+        return loop.model_copy(update=plain | {"random_steps": 0})
     too_long = job.facts.episode_steps > LONGEST_SIDE_BY_SIDE
     if loop.envs > 1 and (too_long or not job.task.conduct(recipe.env).side_by_side):
         return loop.model_copy(update={"envs": 1})
@@ -144,8 +144,9 @@ def _train(
             replay.mix_in(demo_replay(demos_of(job), learner.policy, setup.feed, random), share)
     training = Training(folder, learner, setup, replay, loop, recipe.least_steps)
     done, policy = training.counters, learner.policy
+    played, limit = (done.episodes, done.steps), job.facts.episode_steps
     collector = Collector(
-        job.make_env, policy, setup.feed, recipe.seed, done.episodes, done.steps, loop, rollout
+        job.make_env, policy, setup.feed, recipe.seed, *played, loop, rollout, limit
     )
     apart = loop.overlap and job.threads > 1 and job.task.fits_a_worker(recipe.env)
     interim = Interim(recipe.evaluation, partial(_interim_scores, job, policy))
