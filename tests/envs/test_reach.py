@@ -68,3 +68,18 @@ def test_look_alike_tables_render_like_the_originals(cheap, scene, mean, spread)
     assert "look-alike" in env.notes[0]
     cheap.reset(seed=1)
     assert env.step([1, 0])[1] == cheap.step([1, 0])[1]
+
+
+@pytest.mark.parametrize(
+    ("settings", "changed"),
+    [
+        ({}, False),
+        ({"episode_steps": 50, "action_repeat": 1}, False),
+        ({"episode_steps": 80}, False),  # the task's own limit comes first
+        ({"episode_steps": 49}, True),
+        ({"action_repeat": 2}, True),
+    ],
+)
+def test_episodes_count_as_changed_only_if_they_differ_from_the_benchmarks(settings, changed):
+    with make_env("reach", **settings) as env:
+        assert env.unwrapped.changed_episodes == changed

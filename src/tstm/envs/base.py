@@ -127,6 +127,8 @@ class PixelEnv(gym.Env):
         limits = [control_steps, (settings.episode_steps or 0) * self.action_repeat]
         self._control_steps = min(limit for limit in limits if limit)
         self.episode_steps = math.ceil(self._control_steps / self.action_repeat)
+        own = action_repeat, control_steps
+        self.changed_episodes = (self.action_repeat, self._control_steps) != own
         self.notes: list[str] = []
         """What must be said beside any result from this environment."""
         shape = (*camera_axis(self.cameras), self.size, self.size, 3)

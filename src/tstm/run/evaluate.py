@@ -233,8 +233,6 @@ def _header(subject: _Subject, task: Task, protocol: Protocol) -> dict[str, Any]
     }
     result |= {"seed": protocol.seed, "episodes": protocol.episodes}
     result |= {"true_masks": protocol.true_masks} | _reference(task, subject, protocol)
-    if not task.own and (subject.env.episode_steps or subject.env.action_repeat):
-        result["changed_episodes"] = True
     if subject.unfinished_at is not None:
         result["unfinished_at"] = subject.unfinished_at
     return result | {"scenes": {}}
@@ -253,7 +251,7 @@ def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSetti
 
 
 def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, Any]:
-    """Check that the policy fits the task, and score what stands beside it."""
+    """Check that the policy fits the task, and give what must stand beside its scores."""
     blind = subject.env.model_copy(update={"size": 16, "cheap_render": True})
     with closing(
         task.make("train", subject.env if task.own else blind, training=not task.own)
@@ -271,4 +269,5 @@ def _reference(task: Task, subject: _Subject, protocol: Protocol) -> dict[str, A
                 "rescaled to them. An exported file on a robot would not do that.",
                 task.name,
             )
-        return reference_scores(task, env, protocol.seed, protocol.episodes)
+        changed = {"changed_episodes": True} if env.changed_episodes and not task.own else {}
+        return reference_scores(task, env, protocol.seed, protocol.episodes) | changed
