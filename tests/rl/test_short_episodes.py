@@ -28,7 +28,7 @@ def collector_of(limit, loop, episodes=0):
     facts = EnvFacts([-1, -1], [1, 1], 1, limit, True)
     learner, setup = build_learner(recipe, facts, None, tiny.OnePicture(0))
     make_env = partial(find_task(endless).make, "train", recipe.env)
-    return Collector(make_env, learner.policy, setup.feed, 0, episodes, 0, loop, time_limit=limit)
+    return Collector(make_env, learner.policy, setup.feed, 0, episodes, 0, loop)
 
 
 @pytest.mark.parametrize(

@@ -60,8 +60,6 @@ class Collector:
     settings: LoopSettings = field(default_factory=LoopSettings)
     rollout: int | None = None
     """Pause at each multiple of this many steps, where an on-policy learner must update."""
-    time_limit: int = 0
-    """The task's, in agent steps, which `short_episodes` share."""
     _driver: Driver = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -107,10 +105,11 @@ class Collector:
 
     def _begin(self, count: int) -> None:
         first, self.episodes = self.episodes + 1, self.episodes + count
-        short = min(self.settings.short_episodes, self.time_limit // SHORTEST)
-        is_short = short > 1 and (first - 1) // self.settings.envs % (short + 1) > 0
-        self._cut = self.time_limit // short if is_short else None
         streams = self._driver.begin(range(first, first + count))
+        limit = streams[0].env.episode_steps
+        short = min(self.settings.short_episodes, limit // SHORTEST)
+        is_short = short > 1 and (first - 1) // self.settings.envs % (short + 1) > 0
+        self._cut = limit // short if is_short else None
         self._random = Randomness(derive_seed(self._driver.seed, first), self.policy.device)
         self._noise = HeldNoise(self._random, self.settings.noise_hold)
         self._held = np.zeros((count, len(streams[0].env.action_low)), np.float32)

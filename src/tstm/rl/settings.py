@@ -119,7 +119,7 @@ class LoopSettings(Settings):
     goals; fewer, if they would have under 25 steps. The metrics leave them out."""
     round: int = Field(1, ge=1, le=10_000)
     """Agent steps collected between updates. A round also ends with its episode. With several
-    `envs`, it is always one whole episode of each."""
+    `envs`, it is always one episode of each."""
     overlap: bool = False
     """Collect each round, on another core if there is one, while updating on the rounds before
     it. The numbers do not depend on how many cores there are."""

@@ -144,9 +144,8 @@ def _train(
             replay.mix_in(demo_replay(demos_of(job), learner.policy, setup.feed, random), share)
     training = Training(folder, learner, setup, replay, loop, recipe.least_steps)
     done, policy = training.counters, learner.policy
-    played, limit = (done.episodes, done.steps), job.facts.episode_steps
     collector = Collector(
-        job.make_env, policy, setup.feed, recipe.seed, *played, loop, rollout, limit
+        job.make_env, policy, setup.feed, recipe.seed, done.episodes, done.steps, loop, rollout
     )
     apart = loop.overlap and job.threads > 1 and job.task.fits_a_worker(recipe.env)
     interim = Interim(recipe.evaluation, partial(_interim_scores, job, policy))
