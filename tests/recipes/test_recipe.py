@@ -4,7 +4,7 @@ import pytest
 
 from tstm.core.errors import UserError
 from tstm.core.trees import flatten
-from tstm.recipes.resolve import all_settings, resolve_recipe
+from tstm.recipes.resolve import all_settings, recipe_tables, resolve_recipe
 
 TABLE_E1 = {
     "env.size": 84,
@@ -66,6 +66,28 @@ def test_quick_is_still_the_whole_method(task):
     assert quick["window"] > 1
 
 
+def test_quick_has_at_most_ten_values_by_task_beside_the_steps():
+    (quick,) = recipe_tables("quick")
+    own = [name for table in quick["tasks"].values() for name in flatten(table) if name != "steps"]
+    assert len(own) <= 10
+    assert not any("," in names for names in quick["tasks"])  # or one value would serve several
+
+
+@pytest.mark.parametrize(
+    ("flags", "epochs"),
+    [
+        ({}, (64, 13)),
+        ({"steps": 50_000}, (20, 4)),
+        ({"steps": 3000}, (10, 2)),
+        ({"refine.teacher_epochs": 30}, (30, 6)),
+        ({"steps": 3000, "refine.student_epochs": 7}, (10, 7)),
+    ],
+)
+def test_refinement_follows_the_length_of_the_run(flags, epochs):
+    recipe = resolve_recipe("walker_walk", "quick", flags)
+    assert recipe.refine.epochs(recipe.steps) == epochs
+
+
 @pytest.mark.parametrize(
     ("method", "flag", "message"),
     [
@@ -112,7 +134,7 @@ def test_later_layers_win(tmp_path):
 def test_a_file_as_people_save_it(tmp_path, text, encoding):
     (tmp_path / "mine.toml").write_bytes(text.encode(encoding))
     found = differing(settings("quick"), settings(tmp_path / "mine.toml"))
-    assert found == {"steps": 2000, "sac.alpha_lr": 0.007}
+    assert found == {"steps": 2000, "least_steps": None, "sac.alpha_lr": 0.007}
 
 
 @pytest.mark.parametrize(

@@ -169,6 +169,25 @@ def test_windows_repeat_a_clips_first_frame_and_keep_their_labels():
     assert torch.equal(batch.labels[:, :, 0, 0], shown % 2)
 
 
+@pytest.mark.parametrize("share", [0.0, 0.75])
+def test_a_short_batch_has_the_newest_two_frames_with_their_labels(share):
+    settings = segmenter_settings("smoke", short=share, augment="none", still=0, warp={"share": 0})
+    windows = WindowSet([numbered_clip(1, 2, 3, 4, 5)], 5)
+    network, shown = build_segmenter(settings.student, 5, windows.masks.shape[-1]), []
+
+    class Watched(Lesson):
+        def loss(self, seen, batch, *more):
+            shown.append(batch.frames[0, :, 0, 0, 0].tolist())
+            assert batch.labels[0, :, 0, 0].tolist() == [number % 2 for number in shown[-1]]
+            return super().loss(seen, batch, *more)
+
+    lesson, rng = Watched(settings, windows, windows, OnePicture(90), CPU), np.random.default_rng(0)
+    for _ in range(80):
+        lesson.learn(network, None, np.array([4]), rng, map)
+    assert shown.count([4, 5]) + shown.count([1, 2, 3, 4, 5]) == 80
+    assert shown.count([4, 5]) / 80 == pytest.approx(share, rel=0.2)
+
+
 def test_a_fifth_of_the_episodes_is_held_out_whole():
     clips = [numbered_clip(n, n) for n in range(50)]
     training, validation = split_clips(clips, 0.2, seed=0)

@@ -144,10 +144,10 @@ def test_a_method_without_a_segmenter_is_run_once_for_all_labels(caplog):
 
 
 def test_a_runs_folder_does_not_depend_on_the_other_tasks():
-    text = 'tasks = ["ball_in_cup_catch", "walker_walk"]\nseed = 0\ngrid.sac.n_step = [1, 3]'
+    text = 'tasks = ["finger_spin", "walker_walk"]\nseed = 0\ngrid.sac.n_step = [1, 3]'
     whole = {run.name: run.recipe for run in plan_of(text).runs}
-    assert whole["ball_in_cup_catch/tstm/seed0"].sac.n_step == 3 and len(whole) == 4
-    parts = [plan_of(text, tasks=[task]) for task in ("ball_in_cup_catch", "walker_walk")]
+    assert whole["finger_spin/tstm/seed0"].sac.n_step == 1 and len(whole) == 4
+    parts = [plan_of(text, tasks=[task]) for task in ("finger_spin", "walker_walk")]
     assert {run.name: run.recipe for plan in parts for run in plan.runs} == whole
 
 

@@ -24,6 +24,7 @@ _ADDED_IN_2: dict[str, Any] = {
         "part_weight": 0.2,
         "part_loss": "pose",
         "scenery": 0.0,
+        "short": 0.0,
         "empty": 0.0,
         "warp": _UNMOVED | {"drift": 0.0, "crop": None},
     },

@@ -35,10 +35,16 @@ class RefineSettings(Settings):
     """Episodes of the exploring policy to label."""
     episode_steps: int | None = Field(None, ge=1)
     """Agent steps to take of each; none: all."""
-    teacher_epochs: int = Field(10, ge=1, le=100_000)
-    """Further epochs of the teacher, on the old and new clips."""
-    student_epochs: int = Field(10, ge=1, le=100_000)
-    """Further epochs of the student."""
+    teacher_epochs: int | None = Field(10, ge=1, le=100_000)
+    """Further epochs of the teacher, on the old and new clips; none: one for every 2,500 of the
+    run's `steps`, and at least 10."""
+    student_epochs: int | None = Field(10, ge=1, le=100_000)
+    """Further epochs of the student; none: a fifth of the teacher's."""
+
+    def epochs(self, steps: int) -> tuple[int, int]:
+        """The teacher's and the student's, in a run of so many steps."""
+        teacher = self.teacher_epochs or max(steps // 2500, 10)
+        return teacher, self.student_epochs or math.ceil(teacher / 5)
 
 
 class SharedSettings(Settings):

@@ -130,8 +130,9 @@ def weights_of(job: Job, stage: str) -> SegmenterNetwork:
 def _schedule(job: Job, prefix: str) -> SegmenterSettings:
     recipe, settings = job.recipe, job.recipe.segmenter
     if prefix:
-        teacher = settings.teacher.model_copy(update={"epochs": recipe.refine.teacher_epochs})
-        student = settings.student.model_copy(update={"epochs": recipe.refine.student_epochs})
+        teacher_epochs, student_epochs = recipe.refine.epochs(recipe.steps)
+        teacher = settings.teacher.model_copy(update={"epochs": teacher_epochs})
+        student = settings.student.model_copy(update={"epochs": student_epochs})
         return settings.model_copy(update={"teacher": teacher, "student": student})
     if (
         recipe.labels.chosen.of_the_task

@@ -31,6 +31,8 @@ from tstm.tensors.device import cpu_threads
 from tstm.tensors.randomness import Randomness
 
 PATIENCE = 5
+SHORT = 2
+"""Frames in the windows of a `short` batch."""
 CPU_PASS = 4
 """Windows in one pass on a CPU, where a whole batch of the paper's teacher would take 15 GB."""
 GPU_PASS = 32 * 5 * 84**2
@@ -136,11 +138,13 @@ class Lesson:
         machine, and gives the same numbers on any number of cores.
         """
         parameters, overlaid = list(network.parameters()), rng.random() < 0.5
+        short = self.settings.short and rng.random() < self.settings.short
 
         def gradients(part: np.ndarray, seed: int) -> tuple[Tensor, ...]:
             random = Randomness(int(seed), self.device)
             still = random.numpy.random(len(part)) < self.settings.still
-            batch = self.augment(self.training.batch(part, self.device, still), overlaid, random)
+            batch = self.training.batch(part, self.device, still)
+            batch = self.augment(batch.newest(SHORT) if short else batch, overlaid, random)
             with torch.no_grad():
                 taught = teacher.see(batch.frames, mapped=TAUGHT) if teacher else None
             seen = network.see(batch.frames, mapped=TAUGHT)

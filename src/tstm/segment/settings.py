@@ -79,6 +79,8 @@ class SegmenterSettings(Settings):
     warp: WarpSettings = WarpSettings()
     still: float = Field(0.0, ge=0, le=1)
     """Share of training windows that repeat one frame, so that an agent at rest is found too."""
+    short: float = Field(0.0, ge=0, lt=1)
+    """Share of batches whose windows are cut to their newest two frames, which cost less."""
     empty: float = Field(0.0, ge=0, le=0.5)
     """Share of swapped windows with no agent, so that a covered lens gives an empty mask."""
     validation_share: float = Field(0.2, gt=0, lt=1)

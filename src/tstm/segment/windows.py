@@ -22,6 +22,10 @@ class LabelledWindows(NamedTuple):
     parts: Tensor | None = None
     """The labels' part numbers, uint8 [B, k, H, W]."""
 
+    def newest(self, frames: int) -> "LabelledWindows":
+        cut = {name: part[:, -frames:] for name, part in self._asdict().items() if part is not None}
+        return self._replace(**cut)
+
 
 class WindowSet:
     """A window ends at each frame of a clip, but only at the last of a `Window`.
