@@ -85,7 +85,7 @@ def test_quick_gives_every_method_the_same_core_and_budget(task):
     shared = {"steps", "sac", "networks", "loop", "view", "backgrounds"}
     recipes = [resolve_recipe(task, "quick", {"method": name}) for name in METHODS]
     found = {r.method: r.model_dump(include=shared) for r in recipes}
-    assert found["simgrl"]["view"]["stack"] > 1  # SimGRL's two ideas need a second frame
+    assert found["simgrl"]["view"]["stack"] == 3  # SimGRL's two ideas need a second frame
     assert all(settings == found["tstm"] for settings in found.values())
     shares = {getattr(r.method_settings, "augmented_share", None) for r in recipes}
     assert len(shares - {None}) == 1
