@@ -1,4 +1,4 @@
-"""A run whose return has stopped rising ends early."""
+"""A run with little left to learn ends early."""
 
 import shutil
 
@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import tstm
 from tstm.core.metrics import read_metrics
 from tstm.recipes.resolve import resolve_recipe
-from tstm.rl.plateau import is_flat
+from tstm.rl.plateau import has_learned
 from tstm.rl.replay import Replay
 
 STEPS = np.arange(1, 161) * 250
@@ -27,13 +27,35 @@ CURVES = {
 }
 
 
+def learned(returns, ceiling=np.inf, successes=np.nan):
+    episodes = np.stack(np.broadcast_arrays(STEPS, returns, successes), 1)
+    return has_learned(episodes, 1000, ceiling)
+
+
 @pytest.mark.parametrize("name", CURVES)
 @settings(max_examples=10, deadline=None, derandomize=True)
 @given(seed=st.integers(0, 999), scale=st.sampled_from([1e-3, 1, 1e3]), offset=st.integers(-9, 9))
 def test_only_a_steady_return_above_chance_is_flat_in_any_units(name, seed, scale, offset):
     curve, noise, flat = CURVES[name]
     returns = scale * (curve + np.random.default_rng(seed).normal(0, noise, 160) + 512 * offset)
-    assert is_flat(list(zip(STEPS, returns, strict=True)), 1000) == flat
+    assert learned(returns, ceiling=np.inf) == flat
+
+
+def test_a_rising_return_is_solved_near_the_ceiling_alone():
+    returns = 950 * np.minimum(STEPS / 30_000, 1)
+    assert learned(returns, ceiling=1000)  # 50 are left, of a lead of 942
+    assert not learned(returns, ceiling=1030)
+    assert not learned(returns + 20_000, ceiling=21_500)  # a bonus for staying alive
+
+
+def test_success_ends_a_rising_run_and_failure_keeps_a_flat_one_going():
+    rising, flat = CURVES["rising slowly"][0], CURVES["solved"][0]
+    assert learned(rising, successes=np.arange(160) >= 130)
+    assert not learned(rising, successes=np.arange(160) >= 131)
+    assert not learned(rising, successes=True)  # random actions succeed too
+    assert learned(flat, successes=np.arange(160) % 10 > 0)
+    assert not learned(flat, successes=np.arange(160) % 8 > 0)
+    assert not learned(flat, ceiling=1000, successes=False)
 
 
 def test_naming_the_steps_takes_them_all():

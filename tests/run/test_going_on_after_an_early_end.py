@@ -25,7 +25,7 @@ def ended(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ended")
     (folder / "limit.toml").write_text('base = "smoke"\nsteps = 100\nleast_steps = 16\n')
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "is_flat", lambda *_: True)
+        patch.setattr(loop, "has_learned", lambda *_: True)
         assert train(folder / "run") == 23
     return folder
 

@@ -56,7 +56,7 @@ class SharedSettings(Settings):
     """Agent steps of RL in all; a larger number trains a finished run on. An agent step holds one
     action for `env.action_repeat` control steps."""
     least_steps: int | None = Field(None, ge=1)
-    """From this step on, a run whose return has stopped rising ends early; none: it takes all its
+    """From this step on, a run with little left to learn ends early; none: it takes all its
     `steps`. Naming `steps` sets this to none, unless it is named too."""
     window: int = Field(5, ge=1, le=64)
     """k: frames in an observation."""

@@ -27,7 +27,7 @@ from tstm.rl.collect import Collector, Stretch
 from tstm.rl.coverage import NONE, Shares, with_newest
 from tstm.rl.gpu_modes import accelerated_update
 from tstm.rl.learner import Learner, Setup, Stateful, as_metrics
-from tstm.rl.plateau import is_flat, last_step
+from tstm.rl.plateau import has_learned, last_step
 from tstm.rl.replay import Replay
 from tstm.rl.settings import EvaluationSettings, LoopSettings
 from tstm.tensors.checkpoint import fitting, load_checkpoint, load_optimiser, save_checkpoint
@@ -58,7 +58,7 @@ class Counters:
     updates: int = 0
     metric_rows: int = 0
     flat_at: int = 0
-    """The step at which the return was found flat."""
+    """The step at which it was found to have learned."""
     flat_of: int = 0
     """The most steps that the run could take then."""
 
@@ -73,17 +73,18 @@ class Training:
         setup: Setup,
         replay: Replay,
         settings: LoopSettings,
-        least_steps: int | None = None,
+        least_steps: int | None,
+        episode_steps: int,
     ) -> None:
         self.folder, self.learner, self.setup = folder, learner, setup
         self.replay, self.settings, self.least_steps = replay, settings, least_steps
-        self.counters, self.seconds = Counters(), 0.0
+        self.counters, self.seconds, self.episode_steps = Counters(), 0.0, episode_steps
         self._update = accelerated_update(learner, setup)
         self._parts = learner.parts | {"random": setup.random}
         self._snapshot = folder / SNAPSHOT
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
-        self._returns = array("d")
-        """Each episode's last step and its return, in turn."""
+        self._episodes = array("d")
+        """Each episode's last step, return and success, in turn."""
         self.coverage = NONE
         if self._snapshot.exists():
             self._restore()
@@ -98,7 +99,7 @@ class Training:
         interim: Interim,
     ) -> None:
         """Train to the run's last step. With `until`, only to the first episode's end at or after
-        that step, or until the return is flat.
+        that step, or until it has learned.
 
         `apart`: a worker collects.
         """
@@ -128,8 +129,8 @@ class Training:
                     log.write(row | {"seconds": round(self.seconds, 2)})
                 if returns := [row["return"] for row in rows if "return" in row]:
                     bar.set_postfix_str(f"return {fmean(returns):.4g}", refresh=False)
-                self._note_returns(rows)
-                self._end_early_if_flat()
+                self._note_episodes(rows)
+                self._end_early_if_learned()
                 bar.total = setup.steps
                 if arrived() or time.monotonic() - saved_at >= snapshot_seconds:
                     done.metric_rows = log.sync()
@@ -164,22 +165,22 @@ class Training:
         shared = {"updates": done.updates} | self._mean_metrics()
         return [row | shared for row in ended]
 
-    def _note_returns(self, rows: list[dict[str, Any]]) -> None:
+    def _note_episodes(self, rows: list[dict[str, Any]]) -> None:
         for row in (row for row in rows if "return" in row):
-            self._returns.extend((row["agent_step"], row["return"]))
+            self._episodes.extend((row["agent_step"], row["return"], row.get("success", np.nan)))
 
-    def _end_early_if_flat(self) -> None:
+    def _end_early_if_learned(self) -> None:
         done, least = self.counters, self.least_steps
         if not least or done.flat_at or done.steps < least:
             return
         if last_step(done.steps) >= self.setup.steps:
             return
-        if is_flat(np.array(self._returns).reshape(-1, 2), self.settings.random_steps):
+        episodes = np.array(self._episodes).reshape(-1, 3)
+        ceiling = self.replay.largest_reward * self.episode_steps
+        if has_learned(episodes, self.settings.random_steps, ceiling):
             done.flat_at, done.flat_of = done.steps, self.setup.steps
             self.setup.steps = last_step(done.steps)
-            console.log.info(
-                "The return is flat, so the run will end at step %d.", self.setup.steps
-            )
+            console.log.info("Little is left to learn: the run ends at step %d.", self.setup.steps)
 
     def finish(self) -> None:
         """Keep what a longer run needs to go on: the networks, and the newest rows."""
@@ -254,7 +255,7 @@ class Training:
         self.replay.load(self.folder / "replay", state["replay"], _fix(self.folder))
         self.coverage = coverage_in(state)
         rows = read_metrics(self.folder)[: done.metric_rows]
-        self._note_returns(rows)
+        self._note_episodes(rows)
         for row in rows[-1:]:
             self.seconds = row["seconds"]
 

@@ -7,24 +7,35 @@ from numpy.typing import ArrayLike
 
 GAIN = 0.03
 """A return is flat if doubling the run added less than this share of all that it has gained."""
+ROOM = 0.08
+"""A task is solved if what is left to gain is less than this share of its lead over the worst
+of the random episodes."""
+STREAK = 30
+"""It is also solved once so many episodes in a row have succeeded."""
+FAILURES = 0.1
+"""A run goes on, whatever its return, while more than this share of its episodes fail."""
 FEWEST = 8
 """Episodes on each side of a comparison."""
 COOLING = 0.3
-"""Share of a run that comes after the return is found flat, while the learning rate falls."""
+"""Share of a run that comes after it is found to have learned, while the learning rate falls."""
 
 
-def is_flat(episodes: ArrayLike, random_steps: int) -> bool:
-    """`episodes` are (agent step at its end, return), in order. Doubt counts against ending."""
-    steps, returns = np.asarray(episodes).T
-    at_random = returns[: max(np.count_nonzero(steps <= random_steps), 2)]
-    share = steps / steps[-1]
+def has_learned(episodes: ArrayLike, random_steps: int, ceiling: float) -> bool:
+    """`episodes` are (agent step at its end, return, success or NaN), in order, and no return is
+    expected above `ceiling`. Doubt counts against ending."""
+    steps, returns, successes = np.asarray(episodes).T
+    share, first = steps / steps[-1], max(np.count_nonzero(steps <= random_steps), 2)
+    if successes[-STREAK:].sum() == STREAK and not successes[:first].any():
+        return True
     earlier, latest = returns[(share > 0.35) & (share <= 0.6)], returns[share > 0.75]
-    if min(len(earlier), len(latest)) < FEWEST:
+    if min(len(earlier), len(latest)) < FEWEST or np.mean(successes[share > 0.75] == 0) > FAILURES:
         return False
-    doubt = math.sqrt(sum(part.var(ddof=1) / len(part) for part in (earlier, latest)))
-    gained = latest.mean() - at_random.mean() - 2 * at_random.std(ddof=1)
-    return bool(abs(latest.mean() - earlier.mean()) + doubt < GAIN * gained)
+    at_random, level = returns[:first], latest.mean()
+    before, now = (part.std(ddof=1) / math.sqrt(len(part)) for part in (earlier, latest))
+    gained = level - at_random.mean() - 2 * at_random.std(ddof=1)
+    flat = abs(level - earlier.mean()) + math.hypot(before, now) < GAIN * gained
+    return bool(flat or ceiling - level + now < ROOM * (level - at_random.min()))
 
 
-def last_step(flat_at: int) -> int:
-    return math.ceil(flat_at / (1 - COOLING))
+def last_step(learned_at: int) -> int:
+    return math.ceil(learned_at / (1 - COOLING))

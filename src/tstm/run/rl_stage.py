@@ -142,7 +142,8 @@ def _train(
         random = Randomness(job.seed("demonstrations", "views"), job.device)
         with cpu_threads(1):
             replay.mix_in(demo_replay(demos_of(job), learner.policy, setup.feed, random), share)
-    training = Training(folder, learner, setup, replay, loop, recipe.least_steps)
+    longest = job.facts.episode_steps
+    training = Training(folder, learner, setup, replay, loop, recipe.least_steps, longest)
     done, policy = training.counters, learner.policy
     collector = Collector(
         job.make_env, policy, setup.feed, recipe.seed, done.episodes, done.steps, loop, rollout
