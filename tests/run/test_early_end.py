@@ -53,8 +53,7 @@ def test_success_ends_a_rising_run_and_failure_keeps_a_flat_one_going():
     assert learned(rising, successes=np.arange(160) >= 130)
     assert not learned(rising, successes=np.arange(160) >= 131)
     assert not learned(rising, successes=True)  # random actions succeed too
-    assert learned(flat, successes=np.arange(160) % 10 > 0)
-    assert not learned(flat, successes=np.arange(160) % 8 > 0)
+    assert learned(flat, successes=True)
     assert not learned(flat, ceiling=1000, successes=False)
 
 

@@ -11,9 +11,7 @@ ROOM = 0.08
 """A task is solved if what is left to gain is less than this share of its lead over the worst
 of the random episodes."""
 STREAK = 30
-"""It is also solved once so many episodes in a row have succeeded."""
-FAILURES = 0.1
-"""A run goes on, whatever its return, while more than this share of its episodes fail."""
+"""A task that reports success is solved once so many episodes in a row have succeeded."""
 FEWEST = 8
 """Episodes on each side of a comparison."""
 COOLING = 0.3
@@ -25,10 +23,10 @@ def has_learned(episodes: ArrayLike, random_steps: int, ceiling: float) -> bool:
     expected above `ceiling`. Doubt counts against ending."""
     steps, returns, successes = np.asarray(episodes).T
     share, first = steps / steps[-1], max(np.count_nonzero(steps <= random_steps), 2)
-    if successes[-STREAK:].sum() == STREAK and not successes[:first].any():
-        return True
+    if successes[:first].mean() < 0.5:  # it is reported, and takes more than luck
+        return bool(successes[-STREAK:].sum() == STREAK)
     earlier, latest = returns[(share > 0.35) & (share <= 0.6)], returns[share > 0.75]
-    if min(len(earlier), len(latest)) < FEWEST or np.mean(successes[share > 0.75] == 0) > FAILURES:
+    if min(len(earlier), len(latest)) < FEWEST:
         return False
     at_random, level = returns[:first], latest.mean()
     before, now = (part.std(ddof=1) / math.sqrt(len(part)) for part in (earlier, latest))
