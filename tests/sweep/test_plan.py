@@ -159,6 +159,21 @@ def test_a_renamed_variant_keeps_its_runs():
     assert (again.name, again.state, again.row.variant) == (run.name, "started", "new")
 
 
+@pytest.mark.parametrize("setting", ["sac.lr", "augmented_share"])
+def test_begun_runs_keep_their_folders_when_the_recipes_default_moves(setting):
+    text = f'recipe = "mine.toml"\ntasks = ["{toy.TASK}"]\nseed = 0\ngrid.{setting} = '
+    Path("mine.toml").write_text(f'base = "smoke"\n{setting} = 0.25')
+    plan = plan_of(text + "[0.25, 0.5]")
+    write_manifest(plan.out, _entries(plan))
+    for run in plan.runs:
+        RunFolder(plan.out / run.name).create({"task": toy.TASK, "settings": run.recipe.stored()})
+    Path("mine.toml").write_text(f'base = "smoke"\n{setting} = 0.75')
+    *begun, new = plan_of(text + "[0.25, 0.5, 0.75]").runs
+    assert [(r.name, r.recipe) for r in begun] == [(r.name, r.recipe) for r in plan.runs]
+    assert [run.state for run in (*begun, new)] == ["started", "started", "new"]
+    assert new.name == "toy-Toy-v0/tstm-default/seed0"
+
+
 def test_an_edited_recipe_stops_new_starts_and_gets_a_new_segmenter():
     recipe, text = Path("mine.toml"), 'recipe = "mine.toml"\ntasks = ["reach"]\nseed = 0'
     recipe.write_text("sac.lr = 0.1")

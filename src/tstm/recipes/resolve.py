@@ -222,7 +222,7 @@ def _without_tables(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _entries(table: dict[str, Any], group: str, name: str, origin: str) -> list[dict[str, Any]]:
-    """The tables such as `[group.name]` and `[group."other, name"]`, in the file's order."""
+    """The tables such as `[group.name]`, in the file's order."""
     entries = table.get(group, {})
     if not isinstance(entries, dict) or not all(isinstance(e, dict) for e in entries.values()):
         raise UserError(f"In {origin}, `{group}` must hold tables such as [{group}.{name}].")
@@ -231,7 +231,7 @@ def _entries(table: dict[str, Any], group: str, name: str, origin: str) -> list[
     if group != "tasks" or origin.startswith(_BUILT) or canonical(short) in _BENCHMARKS:
         short = name
     found = []
-    for key, entry in ((key.strip(), e) for keys, e in entries.items() for key in keys.split(",")):
+    for key, entry in entries.items():
         entry = _spelt(entry, origin)
         _checked(_without_tables(entry), origin)  # a slip is refused whichever task is run
         if canonical(key) in (canonical(name), canonical(short)):

@@ -149,21 +149,10 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
             raise UserError(
                 f"'{other.variant}' and '{row.variant}' would share {row.folder}. Rename one."
             )
-    begun = {
-        _identity(entry.task, entry.settings): name
-        for name, entry in read_manifest(out).items()
-        if (out / name / "run.json").exists()
-    }
     runs = []
-    for seed in sweep.seeds:
-        for row in rows:
-            recipe, name = row.recipe.model_copy(update={"seed": seed}), f"{row.folder}/seed{seed}"
-            if begun and not (out / name).exists():  # it may have begun as another variant
-                name = begun.get(_identity(row.task.name, recipe.stored()), name)
-            state = _state(
-                RunFolder(out / name), sweep, row, recipe, images(recipe.backgrounds), data
-            )
-            runs.append(PlannedRun(row, recipe, name, state))
+    for name, (row, recipe) in _placed(sweep, rows, out).items():
+        state = _state(RunFolder(out / name), sweep, row, recipe, images(recipe.backgrounds), data)
+        runs.append(PlannedRun(row, recipe, name, state))
     built_in = canonical(sweep.recipe) in recipes.BUILT_IN
     recipe_path = sweep.recipe if built_in else str(Path(sweep.recipe).expanduser().resolve())
     tables = recipes.recipe_tables(recipe_path)
@@ -173,6 +162,41 @@ def make_plan(sweep: Sweep, out: Path, data: Path | None) -> Plan:
 def stage_1_settings(recipe: Recipe) -> dict[str, Any]:
     """All that decides a segmenter, but for the task and the seed."""
     return plan(recipe, with_rl=False).key("student", recipe)
+
+
+def _placed(sweep: Sweep, rows: list[Row], out: Path) -> dict[str, tuple[Row, Recipe]]:
+    """Each run by its folder. One that has begun stays where it is, though its variant has been
+    renamed since, or the recipe's defaults, which decide a folder's name, have changed."""
+    begun = {n: e for n, e in read_manifest(out).items() if (out / n / "run.json").exists()}
+    same = {_identity(entry.task, entry.settings): name for name, entry in begun.items()}
+    own = sweep.name, recipes.recipe_name(sweep.recipe)
+    asked = {
+        _request(entry.task, entry.settings, entry.overrides): name
+        for name, entry in begun.items()
+        if entry.overrides and (entry.sweep, entry.recipe) == own
+    }
+    runs = [(row, row.recipe.model_copy(update={"seed": s})) for s in sweep.seeds for row in rows]
+    homes = [
+        asked.get(_request(row.task.name, recipe.stored(), recipes.setting_names(row.flags)))
+        for row, recipe in runs
+    ]
+    placed, taken = {}, set(homes)
+    for (row, recipe), home in zip(runs, homes, strict=True):
+        name = f"{row.folder}/seed{recipe.seed}"
+        if name in taken:
+            name = f"{row.folder}-default/seed{recipe.seed}"
+        twin = same.get(_identity(row.task.name, recipe.stored()))
+        if twin and twin not in taken and not (out / name).exists():
+            name = twin
+        placed[home or name] = row, recipe
+    return placed
+
+
+def _request(task: str, settings: dict[str, Any], named: list[str]) -> str:
+    """Like `_identity`, but of the settings that the sweep gave alone."""
+    flat, method = flatten(settings), settings["method"]
+    values = {name: flat.get(name, flat.get(f"{method}.{name}")) for name in [*named, "seed"]}
+    return _identity(task, values)
 
 
 @contextmanager
