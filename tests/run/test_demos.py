@@ -25,7 +25,6 @@ from tstm.labels.store import load_clips
 from tstm.rl.demos import demo_replay
 from tstm.rl.feeds import Pairs
 from tstm.rl.replay import Replay
-from tstm.tensors.randomness import Randomness
 
 minari = pytest.importorskip("minari")
 EYES = EnvSettings(size=two_eyes.SIZE, cameras=("side", "wrist"), state=("joints",))
@@ -171,34 +170,10 @@ def test_their_share_is_spread_over_a_batch_and_its_second_views(recipe, share, 
     batch = replay.sample(8, setup.random, pairs=Pairs(paired, 1))
     shown = batch.reward >= 7
     assert shown.sum() == 8 * share and shown[:4].sum() == 4 * share and replay.largest_reward == 16
-    assert torch.equal(batch.shown, shown)
     assert torch.equal(batch.action[shown, 0], (batch.reward[shown] - 7) / 16)
     assert torch.equal(batch.views[:8].flatten(1).amin(1) == 255, shown)
     assert torch.equal(batch.next_views.flatten(1).amin(1) == 255, shown)
     assert torch.equal(batch.views[8:].flatten(1).amin(1) >= 127, shown[:paired])
-
-
-def test_the_actor_is_drawn_to_their_actions_less_and_less():
-    learner, setup, replay = rig("tstm", {"tstm.segmentation": False, "window": 2}, "quick")
-    env = find_task(toy.TASK).make("train", EnvSettings(size=setup.perception.size))
-    demo = demonstrate(env, 0, 1, lambda step: [0.5, -1])
-    replay.mix_in(demo_replay([demo], learner.policy, setup.feed, setup.random), 0.5)
-    sac, size = learner.sac, setup.sac.batch
-    batch = sac.sample(replay, Pairs(2, 0))
-    sac.target(batch, batch.next_views)
-    features = sac.critic.encode(batch.views)
-
-    def losses(done):
-        sac.updates, sac.random = round(done * sac.updates_due(setup.steps)), Randomness(0)
-        return sac.actor_loss(batch.views, features)
-
-    (late, _, policy), (early, *_), (halfway, *_) = losses(1), losses(0), losses(0.5)
-    theirs = (batch.action == torch.tensor([0.5, -1])).all(1)
-    gaps = ((policy.mean.tanh() - torch.tensor([0.5, -1])) ** 2).sum(1)
-    wanted = gaps * torch.cat([theirs, theirs[:2]])
-    assert theirs.sum() == size / 2 and wanted.max() > 0.1
-    torch.testing.assert_close(early - late, wanted)
-    torch.testing.assert_close(halfway - late, wanted / 2, atol=0.05, rtol=0.1)
 
 
 def test_a_run_learns_from_them_and_resumes_without_the_data_set(tmp_path, monkeypatch):

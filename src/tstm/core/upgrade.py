@@ -33,7 +33,6 @@ _ADDED_IN_2: dict[str, Any] = {
         "level": {"enabled": False, "roll": 180.0, "shift": 12.0, "field_of_view": 45.0},
     },
     "networks": {"normalise": False},
-    "sac": {"imitation_weight": 0.0},
     "loop": {"envs": 1, "noise_hold": 1, "short_episodes": 0},
     "replay": {"demo_share": 0.5},
 }

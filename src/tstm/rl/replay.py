@@ -35,8 +35,6 @@ class Batch:
     state: Tensor | None = None
     """[B, S], in a task that has one."""
     next_state: Tensor | None = None
-    shown: Tensor | None = None
-    """[B], true where a row is of a demonstration, in a run that has some."""
 
     @property
     def action(self) -> Tensor:
@@ -52,7 +50,7 @@ class Batch:
 
         pairs = zip(vars(self).items(), vars(other).values(), strict=True)
         both = {name: merged(own, added) for (name, own), added in pairs if own is not None}
-        return Batch(**both, shown=upload(theirs, self.reward.device))
+        return Batch(**both)
 
 
 def row_layout(feed: Feed, actions: int) -> Layout:

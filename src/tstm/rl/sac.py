@@ -118,7 +118,6 @@ class SacCore:
         trunk = trunk or setup.trunk()
         state = setup.perception.state_size
         self._state: Tensor | None = None
-        self._shown: Tensor | None = None
         self.critic = Critic(trunk, state + setup.actions, sizes)
         shared = settings.share_features
         own = self.critic.projection if shared else projection(trunk.width, sizes.features)
@@ -177,7 +176,7 @@ class SacCore:
     @torch.no_grad()
     def target(self, batch: Batch, next_views: Tensor) -> Target:
         """y = reward + discount * (target Q - alpha * log pi), at the current actor's action."""
-        self._state, self._shown, self._taken = batch.state, batch.shown, batch.action
+        self._state = batch.state
         self.actor.join.learn(batch.state)
         features = self.target_critic.encode(next_views)
         joined = self.actor.join(features, batch.next_state)
@@ -212,7 +211,7 @@ class SacCore:
         return {"critic_loss": loss.detach()}
 
     def actor_loss(self, views: Tensor, features: Tensor) -> tuple[Tensor, Tensor, Gaussian]:
-        """Each row's alpha * log pi - Q with any imitation, its log pi, and the policy.
+        """Each row's alpha * log pi - Q, its log pi, and the policy.
 
         `features` are the critic's features of `views` from before its step. They are used only
         with `share_features`; otherwise the views are encoded afresh.
@@ -229,12 +228,7 @@ class SacCore:
         action, log_prob = policy.sample(self.random)
         with frozen():
             value = self._pool(self.critic(features, action))
-        losses = self.log_alpha.detach().exp() * log_prob - value
-        if self._shown is not None and (weight := self.settings.imitation_weight * self._left):
-            rows = torch.arange(len(losses), device=losses.device) % len(self._shown)
-            gaps = (policy.mean.tanh() - self._taken[rows]).square().sum(1)
-            losses = losses + weight * self._shown[rows] * gaps
-        return losses, log_prob, policy
+        return self.log_alpha.detach().exp() * log_prob - value, log_prob, policy
 
     def step_actor(self, loss: Tensor, log_prob: Tensor) -> Metrics:
         """One step of the actor on `loss`, then one of the temperature on `log_prob`."""
@@ -262,8 +256,9 @@ class SacCore:
                 torch._foreach_lerp_(followers, leaders, tau)
         self.updates += 1
         if settings.lr_decay:
+            left = 1 - self.updates / max(self.updates_due(self.setup.steps), 1)
+            share = min(1, 0.1 + 0.9 * left / settings.lr_decay)
             for optimiser in (self.critic_optimiser, self.actor_optimiser):
-                share = min(1, 0.1 + 0.9 * self._left / settings.lr_decay)
                 optimiser.param_groups[0]["lr"] = settings.lr * share
 
     def state_dict(self) -> dict[str, Any]:
@@ -272,11 +267,6 @@ class SacCore:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.updates = state["updates"]
         self.log_alpha.data.copy_(state["log_alpha"])
-
-    @property
-    def _left(self) -> float:
-        """The share of the run's updates that is still to come."""
-        return 1 - self.updates / max(self.updates_due(self.setup.steps), 1)
 
     def _pool(self, values: Tensor) -> Tensor:
         if self.pessimism == 1:

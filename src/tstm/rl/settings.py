@@ -50,9 +50,6 @@ class SacSettings(Settings):
     """Divide rewards by the largest one seen; on a benchmark, by at least the action repeat."""
     prediction_weight: float = Field(0.0, ge=0, le=1000)
     """Weight of predicting the later features and the reward from features and actions."""
-    imitation_weight: float = Field(0.0, ge=0, le=1000)
-    """With `demos`: weight of the actor's squared distance from their actions. It falls to 0 over
-    the run, so that the policy can surpass them."""
     autocast: bool = False
     """Run the trunk and the segmenter in bfloat16 during updates. For CUDA; changes results."""
     compile: bool = False
