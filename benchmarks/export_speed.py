@@ -17,6 +17,7 @@ from tstm.deploy.policy import ExportedPolicy
 from tstm.exporting.write import write_export
 from tstm.media.leaves import DeadLeaves
 from tstm.recipes.resolve import resolve_recipe
+from tstm.rl.guard import UNMEASURED
 from tstm.run.job import EnvFacts
 from tstm.run.policy_file import Trained, build_learner, load_trained
 from tstm.segment.store import build_segmenter
@@ -30,7 +31,7 @@ def untrained(task: str) -> Trained:
     facts = EnvFacts([-1.0] * ACTIONS[task], [1.0] * ACTIONS[task], 1, 100, True)
     segmenter = build_segmenter(recipe.segmenter.student, recipe.window, recipe.env.size)
     policy = build_learner(recipe, facts, segmenter, DeadLeaves())[0].policy
-    return Trained(task, recipe, facts, policy.eval().requires_grad_(False), (0.0, 1.0))
+    return Trained(task, recipe, facts, policy.eval().requires_grad_(False), UNMEASURED)
 
 
 def milliseconds(policy: ExportedPolicy) -> np.ndarray:

@@ -18,6 +18,8 @@ from tstm.envs.driver import Driver
 from tstm.envs.tasks import find_task
 from tstm.media.video_reader import read_video
 
+APART = 20
+
 
 def fires(policy: ExportedPolicy, windows: np.ndarray) -> list[bool]:
     (low, high), width = policy.about.coverage_limits, policy.about.state_size
@@ -27,12 +29,12 @@ def fires(policy: ExportedPolicy, windows: np.ndarray) -> list[bool]:
 
 
 def failed_cameras(policy: ExportedPolicy, data: Path) -> dict[str, np.ndarray]:
-    """Windows by kind. Each video gives its first frames, and those 20 frames later."""
+    """Windows by kind. Each video gives up to five, `APART` frames apart."""
     length, size, videos = policy.window, policy.size, []
     for path in sorted(data.glob("**/video_hard/*.mp4")):
-        frames = islice(read_video(path), 20 + length)
+        frames = islice(read_video(path), 4 * APART + length)
         small = [cv2.resize(frame, (size, size), interpolation=cv2.INTER_AREA) for frame in frames]
-        videos += [small[:length], small[-length:]]
+        videos += [small[at : at + length] for at in range(0, len(small) - length + 1, APART)]
     shape = length, size, size, 3
     return {
         "black": np.zeros((1, *shape), np.uint8),

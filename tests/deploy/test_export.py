@@ -5,6 +5,7 @@ An export with a segmenter takes ten seconds, so most of those run only with TST
 
 import json
 import os
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -21,6 +22,7 @@ from tstm.media.leaves import DeadLeaves
 from tstm.methods.table import METHODS
 from tstm.policy.acting import Actor
 from tstm.recipes.resolve import resolve_recipe
+from tstm.rl.guard import UNMEASURED, Guard
 from tstm.run.job import EnvFacts
 from tstm.run.policy_file import Trained, build_learner
 from tstm.segment.store import build_segmenter
@@ -50,7 +52,7 @@ def untrained(method="tstm", recipe="quick", settings=None):
     for weight in policy.actor.parameters():
         if weight.dim() > 1:
             weight.data.normal_(0, (1.5 / weight[0].numel()) ** 0.5, generator=random)
-    return Trained("toy", chosen, facts, policy.eval().requires_grad_(False), [0.01, 0.9])
+    return Trained("toy", chosen, facts, policy.eval().requires_grad_(False), UNMEASURED)
 
 
 def clear_threshold(logits):
@@ -115,6 +117,22 @@ def awkward(tmp_path_factory):
     declared = {"env.flip": True, "env.channel_order": "bgr"}
     trained = untrained(settings=declared | {"window": 3, "view.glimpse.outline": True})
     return trained, exported(trained, tmp_path_factory.mktemp("awkward"))
+
+
+def test_a_mask_whose_parts_are_too_small_for_its_camera_has_no_coverage(tmp_path):
+    trained = untrained(settings={"window": 1, "env.cameras": ["left", "right"]})
+    seen = np.stack([windows(1), windows(1)[::-1]], 2)
+    views, masks = trained.policy.look(seen)
+    sides = 10 * views[..., -20:-2].unflatten(-1, (3, 6))[..., 5].numpy()
+    sizes = (sides**2).prod(-1) ** (1 / 3)
+    ordered = np.sort(sizes[:, 0])
+    least = [float(ordered[1:3].mean()), float(ordered[3:5].mean())]
+    policy = exported(replace(trained, guard=Guard([[0.0, 0.0], [1.0, 1.0]], least)), tmp_path)
+    outputs = policy.run(seen)
+    assert (sizes < least).sum(0).tolist() == [2, 4]
+    shares = (masks > 0.5).float().mean((2, 3)).numpy()
+    np.testing.assert_allclose(outputs["coverage"], shares * (sizes >= least), atol=1e-3)
+    assert outputs["mask"].any((2, 3)).all()
 
 
 def test_the_cache_is_used_when_it_fits_and_ignored_when_not(awkward):

@@ -102,7 +102,8 @@ class About(Metadata):
             ),
             "next_cache": "float32. The next step's cache.",
             "coverage": f"float32 [batch{each}]. The share of the newest frame that its mask "
-            "keeps. Outside coverage_limits, do not trust the action.",
+            "keeps, or 0 if that mask lacks the agent's parts. Outside coverage_limits, do not "
+            "trust the action.",
             "mask": f"bool [batch{each}, {self.size}, {self.size}]. The newest frame's mask, "
             f"{rows}.",
         }

@@ -30,6 +30,7 @@ class Step(nn.Module):
         self.size, self.flip, self.bgr = env.size, env.flip, env.channel_order == "bgr"
         self.low = torch.tensor(trained.facts.action_low)
         self.high = torch.tensor(trained.facts.action_high)
+        self.least_part_size = torch.tensor(trained.guard.least_part_size)
         # Whole numbers so small that a row's weighted sum is exact in float32.
         limit, random = 2**24 // (255 * 3 * env.size), torch.Generator().manual_seed(0)
         self.weights = torch.randint(1, limit, (3 * env.size, 1), generator=random).float()
@@ -127,7 +128,12 @@ class Step(nn.Module):
         if self.perception.parts:
             maps = self.segmenter.part_head(states + newest).unflatten(0, (-1, self.stack))
         views, _ = self.perception.read(frames, Seen(logits, maps))
-        return views, mask.float().mean((1, 2)), self._flipped(mask)
+        return views, self._coverage(mask, views[:, -1]), self._flipped(mask)
+
+    def _coverage(self, masks: Tensor, views: Tensor) -> Tensor:
+        """0 for a mask without the agent's parts, so that one comparison is the whole guard."""
+        sizes = self.perception.view.part_size(views).reshape(-1, len(self.least_part_size))
+        return masks.float().mean((1, 2)) * (sizes >= self.least_part_size).flatten()
 
     def _in_own_units(self, unit: Tensor) -> Tensor:
         scaled = (self.high + self.low) / 2 + unit * ((self.high - self.low) / 2)

@@ -106,7 +106,7 @@ def _about(trained: Trained) -> About:
         action_low=facts.action_low,
         action_high=facts.action_high,
         action_repeat=facts.action_repeat,
-        coverage_limits=trained.coverage_limits if has_masks else None,
+        coverage_limits=trained.guard.coverage_limits if has_masks else None,
         env=recipe.env.model_dump(mode="json"),
         training_seed=recipe.seed,
         evaluation_episodes=recipe.evaluation.episodes,

@@ -17,6 +17,8 @@ OUTLINE_SOFTNESS = 0.044
 """Of the span: the distance over which a pixel's say in an outline's end grows e-fold."""
 MASS_UNIT = 8.0
 """Pixels in one unit of an outline's amounts of mask."""
+MIDDLE = 1 / 3
+"""Of the frame's side. Parts of a mask that lies further from the centre may be out of view."""
 
 
 class Picture(nn.Module):
@@ -40,6 +42,9 @@ class Picture(nn.Module):
     def picture(self, view: Tensor) -> Tensor:
         """One view as RGB [3, side, side] in 0..255, for people to look at."""
         return view
+
+    def part_size(self, views: Tensor) -> Tensor:
+        return torch.full_like(views[:, 0, 0, 0], torch.inf)
 
 
 class Glimpse(nn.Module):
@@ -95,6 +100,16 @@ class Glimpse(nn.Module):
         side = len(self.offsets)
         planes = view[: self.samples].view(-1, side, side)
         return (128 * planes).expand(3, side, side).clamp(0, 255)
+
+    def part_size(self, views: Tensor) -> Tensor:
+        """Of views [B, *shape], the geometric mean of the parts' areas in pixels, which falls far
+        if one is missing. Infinite where it cannot be judged."""
+        places = CENTRE_UNIT * views[:, -self.places :]
+        sides, centre = places[:, POSE - 1 : -2 : POSE], places[:, -2:]
+        if self.places == 2:
+            return torch.full_like(centre[:, 0], torch.inf)
+        in_view = centre.abs().amax(1) < MIDDLE * len(self.pixels)
+        return torch.where(in_view, (2 * sides.log().mean(1)).exp(), torch.inf)
 
     def _outline(self, masks: Tensor, centre: Tensor, distance: Tensor) -> Tensor:
         """For each row of samples, then each column: the mask's soft reach either way from the

@@ -11,8 +11,8 @@ from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.envs.base import PixelEnv
 from tstm.envs.driver import Driver, Stream, states_of
 from tstm.policy.acting import PixelPolicy
-from tstm.rl.coverage import NONE, Shares
 from tstm.rl.feeds import Feed, Moment, Rows
+from tstm.rl.guard import NONE, Sizes
 from tstm.rl.noise import HeldNoise
 from tstm.rl.settings import LoopSettings
 from tstm.tensors.randomness import Randomness
@@ -30,7 +30,7 @@ class Stretch(NamedTuple):
     """Its return, if it has ended and is a whole one."""
     ended: bool
     success: bool | None
-    coverage: Shares
+    sizes: Sizes
     """Of each new mask, if there are any."""
 
     @property
@@ -148,8 +148,13 @@ class Collector:
         rows |= self.feed.write(moments, self._random, derive_seed(self.seed, "camera", episode))
         # Short episodes that end by themselves are the early failures or successes: no fair sample.
         total = stream.total if stream.ended and self._cut is None else None
-        return Stretch(rows, episode, total, stream.ended, stream.success, self._coverage(moments))
+        return Stretch(rows, episode, total, stream.ended, stream.success, self._sizes(moments))
 
-    def _coverage(self, moments: list[Moment]) -> Shares:
-        masks = [self.policy.perception.newest(m.masks) for m in moments if m.masks is not None]
-        return (torch.stack(masks) > 0.5).float().mean((2, 3)).cpu().numpy() if masks else NONE
+    def _sizes(self, moments: list[Moment]) -> Sizes:
+        seen = self.policy.perception
+        masks = [seen.newest(m.masks) for m in moments if m.masks is not None]
+        if not masks:
+            return NONE
+        shares = (torch.stack(masks) > 0.5).float().mean((2, 3))
+        parts = seen.view.part_size(torch.cat([seen.newest(m.views) for m in moments]))
+        return torch.stack([shares, parts.view_as(shares)], 2).cpu().numpy()

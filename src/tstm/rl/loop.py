@@ -24,8 +24,8 @@ from tstm.core.runs import SNAPSHOT
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.workers import Worker
 from tstm.rl.collect import Collector, Stretch
-from tstm.rl.coverage import NONE, Shares, with_newest
 from tstm.rl.gpu_modes import accelerated_update
+from tstm.rl.guard import NONE, Sizes, with_newest
 from tstm.rl.learner import Learner, Setup, Stateful, as_metrics
 from tstm.rl.plateau import has_learned, last_step
 from tstm.rl.replay import Replay
@@ -85,7 +85,7 @@ class Training:
         self._sums: dict[str, list[Tensor]] = defaultdict(list)
         self._episodes = array("d")
         """Each episode's last step, return and success, in turn."""
-        self.coverage = NONE
+        self.mask_sizes = NONE
         if self._snapshot.exists():
             self._restore()
 
@@ -153,7 +153,7 @@ class Training:
             last = done.steps + sum(added) == total
             for stretch, steps in zip(stretches, added, strict=True):
                 self.replay.add(stretch.rows, stretch.episode)
-                self.coverage = with_newest(self.coverage, stretch.coverage)
+                self.mask_sizes = with_newest(self.mask_sizes, stretch.sizes)
                 done.steps += steps
                 done.episodes += stretch.ended or last
                 if stretch.total is not None or last:
@@ -239,7 +239,7 @@ class Training:
             "counters": dataclasses.asdict(self.counters),
             "parts": {name: part.state_dict() for name, part in self._parts.items()},
             "replay": self.replay.save(self.folder / "replay"),
-            "coverage": torch.from_numpy(self.coverage),
+            "mask_sizes": torch.from_numpy(self.mask_sizes),
         }
         save_checkpoint(self._snapshot, state)
         self.replay.prune(self.folder / "replay")
@@ -253,7 +253,7 @@ class Training:
         if done.flat_at:
             self.setup.steps = last_step(done.flat_at)
         self.replay.load(self.folder / "replay", state["replay"], _fix(self.folder))
-        self.coverage = coverage_in(state)
+        self.mask_sizes = mask_sizes_in(state)
         rows = read_metrics(self.folder)[: done.metric_rows]
         self._note_episodes(rows)
         for row in rows[-1:]:
@@ -272,8 +272,8 @@ def restore_parts(folder: Path, parts: dict[str, Stateful]) -> dict[str, Any]:
     return state
 
 
-def coverage_in(snapshot: dict[str, Any]) -> Shares:
-    return snapshot["coverage"].numpy() if "coverage" in snapshot else NONE
+def mask_sizes_in(snapshot: dict[str, Any]) -> Sizes:
+    return snapshot["mask_sizes"].numpy() if "mask_sizes" in snapshot else NONE
 
 
 def _fix(folder: Path) -> str:

@@ -13,7 +13,7 @@ from tstm.core.runs import SNAPSHOT, WEIGHTS, RunFolder
 from tstm.core.seeds import GlobalGenerators, derive_seed
 from tstm.core.trees import flatten, nest
 from tstm.core.trust import Trusted, require
-from tstm.core.types import Clip, Images, Limits, Policy, Segmenter
+from tstm.core.types import Clip, Images, Policy, Segmenter
 from tstm.core.upgrade import FORMAT, upgrade
 from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.kernels.accelerate import accelerate, fast
@@ -25,10 +25,10 @@ from tstm.policy.level import Leveller
 from tstm.policy.levelled import LevelledPolicy
 from tstm.recipes.resolve import validate
 from tstm.recipes.tree import Recipe
-from tstm.rl.coverage import NONE, limits_of
 from tstm.rl.feeds import make_feed
+from tstm.rl.guard import UNMEASURED, Guard, guard_of
 from tstm.rl.learner import Learner, Setup
-from tstm.rl.loop import coverage_in, restore_parts
+from tstm.rl.loop import mask_sizes_in, restore_parts
 from tstm.run.job import EnvFacts
 from tstm.segment.network import SegmenterNetwork
 from tstm.segment.store import pack_segmenter, read_segmenter, unpack_segmenter
@@ -44,7 +44,7 @@ class Trained:
     recipe: Recipe
     facts: EnvFacts
     policy: PixelPolicy
-    coverage_limits: Limits
+    guard: Guard
     unfinished_at: int | None = None
     """The agent step of the snapshot that it comes from."""
 
@@ -94,7 +94,7 @@ def save_trained(path: Path, trained: Trained) -> None:
         "environment": trained.facts.stored(),
         "segmenter": None if segmenter is None else pack_segmenter(segmenter),
         "actor": trained.policy.actor.state_dict(),
-        "coverage_limits": trained.coverage_limits,
+        **trained.guard._asdict(),
     }
     if isinstance(trained.policy, LevelledPolicy):
         state["leveller"] = trained.policy.leveller.state_dict()
@@ -128,8 +128,8 @@ def load_trained(run: RunFolder, trust: Trusted = ()) -> Trained:
         if "leveller" in state:
             policy = LevelledPolicy(policy, Leveller(recipe.view.level, recipe.env.size))
             policy.leveller.load_state_dict(state["leveller"])
-    limits = state.get("coverage_limits") or limits_of(NONE, recipe.env.size)
-    return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False), limits)
+    guard = UNMEASURED._replace(**{name: state[name] for name in Guard._fields if name in state})
+    return Trained(state["task"], recipe, facts, policy.eval().requires_grad_(False), guard)
 
 
 def _for_acting(settings: dict[str, Any]) -> Recipe:
@@ -147,12 +147,12 @@ def _from_snapshot(run: RunFolder, record: dict[str, Any], trust: Trusted) -> Tr
     segmenter = _newest_student(run) if recipe.needs.segmenter else None
     learner, _ = build_learner(recipe, facts, segmenter, DeadLeaves())
     state = restore_parts(run.path / "rl", learner.parts)
-    step, limits = state["counters"]["steps"], limits_of(coverage_in(state), recipe.env.size)
+    step, guard = state["counters"]["steps"], guard_of(mask_sizes_in(state), recipe.env.size)
     log.warning(
         "%s has not finished. This is its policy at step %d of %d.", run.path, step, recipe.steps
     )
     policy = learner.policy.eval().requires_grad_(False)
-    return Trained(record["task"], recipe, facts, policy, limits, step)
+    return Trained(record["task"], recipe, facts, policy, guard, step)
 
 
 def _newest_student(run: RunFolder) -> SegmenterNetwork:

@@ -18,8 +18,8 @@ from tstm.policy.level import Leveller
 from tstm.policy.levelled import LevelledPolicy
 from tstm.recipes.tree import Recipe
 from tstm.rl.collect import Collector
-from tstm.rl.coverage import limits_of
 from tstm.rl.demos import demo_replay
+from tstm.rl.guard import guard_of
 from tstm.rl.learner import Learner, Setup
 from tstm.rl.loop import Interim, Training, restore_parts
 from tstm.rl.replay import Replay
@@ -91,9 +91,9 @@ def learn(job: TaskJob, folder: Path) -> Summary:
     training.finish()
     if job.run.evaluation_file.exists() or job.run.scores_folder.exists():  # RL was repeated
         ScoreBook(job.run).retire()
-    limits = limits_of(training.coverage, recipe.env.size)
+    guard = guard_of(training.mask_sizes, recipe.env.size)
     policy = _levelled(job, learner.policy) if recipe.view.level.enabled else learner.policy
-    save_trained(job.run.policy_file, Trained(job.name, recipe, job.facts, policy, limits))
+    save_trained(job.run.policy_file, Trained(job.name, recipe, job.facts, policy, guard))
     return _summary(training)
 
 
