@@ -122,6 +122,14 @@ def test_a_benchmarks_recording_is_played_again_in_the_training_scene():
     assert np.array_equal(demo.frames[0], plain) and (plain != episode.observations[0]).any()
 
 
+def test_a_benchmarks_actions_are_not_scaled_by_its_simulators_bounds():
+    pytest.importorskip("dm_control.suite")
+    with closing(tstm.make_env("quadruped_walk", size=32)) as env:
+        record(env, lambda _: np.full(12, 0.5), 3, seeds=[3])
+        assert env.action_high.min() < 1
+    assert (read("quadruped_walk", EnvSettings(size=32)).actions == 0.5).all()
+
+
 def changed(**entries):
     spaces = dict(two_eyes.TwoEyes.observation_space) | entries
     return {"observation_space": Dict({n: s for n, s in spaces.items() if s is not None})}

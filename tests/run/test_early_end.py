@@ -55,6 +55,8 @@ def test_success_ends_a_rising_run_and_failure_keeps_a_flat_one_going():
     assert not learned(rising, successes=True)  # random actions succeed too
     assert learned(flat, successes=True)
     assert not learned(flat, ceiling=1000, successes=False)
+    assert not learned(flat, successes=np.where(np.arange(160) % 9 == 8, 1, np.nan))
+    assert learned(rising, successes=np.where(np.arange(160) >= 130, 1, np.nan))
 
 
 def test_naming_the_steps_takes_them_all():
@@ -77,6 +79,29 @@ class Steering(gym.Wrapper):
 
 def steering():
     return Steering(gym.make(toy.TASK))
+
+
+class Boasting(gym.Wrapper):
+    """Succeeds if its episode's seed is even, and else says nothing."""
+
+    def reset(self, *, seed=None, options=None):
+        self.lucky = seed is not None and seed % 2 == 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action):
+        *outcome, info = self.env.step(action)
+        return *outcome, info | ({"is_success": True} if self.lucky else {})
+
+
+def boasting():
+    return Boasting(gym.make(toy.TASK))
+
+
+def test_silent_episodes_are_logged_as_failures_once_the_task_has_reported(tmp_path):
+    named = tiny.SETTINGS | {"steps": 100}
+    tstm.train(boasting, recipe="smoke", settings=named, out=tmp_path, threads=1, evaluate=False)
+    logged = [row.get("success") for row in read_metrics(tmp_path / "rl") if "return" in row]
+    assert set(logged[logged.index(1) :]) == {0, 1}
 
 
 def train(out, recipe, **options):

@@ -46,9 +46,10 @@ class MinariSet:
             actions = np.array(episode.actions, np.float64).reshape(len(rewards), -1)
             if not (np.isfinite(actions).all() and np.isfinite(rewards).all()):
                 raise ValueError(f"episode {number} has an action or a reward that is not finite")
-        low, high = env.action_low.astype(np.float64), env.action_high.astype(np.float64)
-        actions = ((2 * actions - high - low) / np.where(high > low, high - low, 1)).clip(-1, 1)
-        recorded = None
+        if own:  # a benchmark's are in [-1, 1] already
+            low, high = own.action_low.astype(np.float64), own.action_high.astype(np.float64)
+            actions = (2 * actions - high - low) / np.where(high > low, high - low, 1)
+        actions, recorded = actions.clip(-1, 1), None
         if own and own.observed_entries:
             with self._reading():
                 recorded = _as_recorded(own, episode, actions.astype(np.float32), rewards)

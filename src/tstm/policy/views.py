@@ -103,7 +103,7 @@ class Glimpse(nn.Module):
 
     def part_size(self, views: Tensor) -> Tensor:
         """Of views [B, *shape], the geometric mean of the parts' areas in pixels, which falls far
-        if one is missing. Infinite where it cannot be judged."""
+        if large ones are missing. Infinite where it cannot be judged."""
         places = CENTRE_UNIT * views[:, -self.places :]
         sides, centre = places[:, POSE - 1 : -2 : POSE], places[:, -2:]
         if self.places == 2:

@@ -125,11 +125,11 @@ class Training:
                     rounds.close_env()  # some simulators allow one instance
                     rows[-1] |= interim.scores()
                 self.seconds = time.monotonic() - started
+                self._note_episodes(rows)
                 for row in rows:
                     log.write(row | {"seconds": round(self.seconds, 2)})
                 if returns := [row["return"] for row in rows if "return" in row]:
                     bar.set_postfix_str(f"return {fmean(returns):.4g}", refresh=False)
-                self._note_episodes(rows)
                 self._end_early_if_learned()
                 bar.total = setup.steps
                 if arrived() or time.monotonic() - saved_at >= snapshot_seconds:
@@ -166,7 +166,10 @@ class Training:
         return [row | shared for row in ended]
 
     def _note_episodes(self, rows: list[dict[str, Any]]) -> None:
+        """Once the task has reported on success, a silent episode's row is marked as failed."""
         for row in (row for row in rows if "return" in row):
+            if self._episodes and not math.isnan(self._episodes[-1]):
+                row.setdefault("success", 0.0)
             self._episodes.extend((row["agent_step"], row["return"], row.get("success", np.nan)))
 
     def _end_early_if_learned(self) -> None:

@@ -23,6 +23,8 @@ def has_learned(episodes: ArrayLike, random_steps: int, ceiling: float) -> bool:
     expected above `ceiling`. Doubt counts against ending."""
     steps, returns, successes = np.asarray(episodes).T
     share, first = steps / steps[-1], max(np.count_nonzero(steps <= random_steps), 2)
+    if np.isfinite(successes).any():  # a task may report nothing but its successes
+        successes = np.nan_to_num(successes)
     if successes[:first].mean() < 0.5:  # it is reported, and takes more than luck
         return bool(successes[-STREAK:].sum() == STREAK)
     earlier, latest = returns[(share > 0.35) & (share <= 0.6)], returns[share > 0.75]
