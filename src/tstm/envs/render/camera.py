@@ -17,7 +17,7 @@ from tstm.envs.render.gl import (
     refuse_after_fork,
     renderer_name,
 )
-from tstm.envs.render.parts import Numbering, agent_parts
+from tstm.envs.render.parts import Numbering, agent_parts, panes
 from tstm.envs.render.sieve import Sieve
 
 _ID_COLOURS = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
@@ -56,6 +56,7 @@ class Camera:
     ) -> None:
         self._model, self._data, self._view = model, data, view
         self._parts = agent_parts(model) if parts is None else parts
+        self._panes = panes(model, self._parts)
         self._disturbance: Disturbance | None = None
         self._option = mujoco.MjvOption()
         self._option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = False
@@ -94,11 +95,13 @@ class Camera:
         return self._render()[::-1].copy()
 
     def parts(self) -> Parts:
+        colours = self._model.geom_rgba
+        glass, colours[self._panes] = colours[self._panes], 0  # MuJoCo then leaves them out
         self._scene.flags[_ID_COLOURS] = True
         try:
             ids: NDArray[np.intp] = self._render()[::-1].astype(np.intp)
         finally:
-            self._scene.flags[_ID_COLOURS] = False
+            self._scene.flags[_ID_COLOURS], colours[self._panes] = False, glass
         shapes = self._shapes[: self._scene.ngeom]
         kept = np.zeros(len(shapes) + 2, np.uint8)  # colour 0 is the background
         for shape in shapes:

@@ -6,6 +6,10 @@ from numpy.typing import ArrayLike, NDArray
 
 _GEOM, _SITE = int(mujoco.mjtObj.mjOBJ_GEOM), int(mujoco.mjtObj.mjOBJ_SITE)
 _DEFORMABLE = (mujoco.mjtObj.mjOBJ_TENDON, mujoco.mjtObj.mjOBJ_SKIN, mujoco.mjtObj.mjOBJ_FLEX)
+_CLEAR = 0.2
+"""A shape of less opacity is glass."""
+_UNSET = (0.5, 0.5, 0.5, 1)
+"""A geom of this colour takes its material's."""
 
 
 Numbering = dict[tuple[int, int], int]
@@ -46,6 +50,18 @@ def number_parts(
         groups |= {(int(kind), i): (int(kind), i) for i in range(count)}
     numbers = {group: n % 255 + 1 for n, group in enumerate(dict.fromkeys(groups.values()))}
     return {shape: numbers[group] for shape, group in groups.items()}
+
+
+def panes(model: mujoco.MjModel, parts: Numbering) -> NDArray[np.intp]:
+    """The geoms that a mask looks through, or it would keep the scenery behind them, and lose the
+    agent. A part that is all glass, as a faint goal may be, stays."""
+    opacity = model.geom_rgba[:, 3].copy()
+    inherits = (model.geom_matid >= 0) & (model.geom_rgba == _UNSET).all(1)
+    opacity[inherits] = model.mat_rgba[model.geom_matid[inherits], 3]
+    numbers = np.array([parts.get((_GEOM, i), 0) for i in range(model.ngeom)])
+    drawn = mujoco.MjvOption().geomgroup[model.geom_group.clip(0, 5)] > 0
+    framed = (numbers == 0) | np.isin(numbers, numbers[(opacity >= _CLEAR) & drawn])
+    return np.flatnonzero((opacity > 0) & (opacity < _CLEAR) & framed)
 
 
 def _is_goal(name: str) -> bool:
