@@ -45,7 +45,11 @@ class Controller:
         """The action in the environment's units, and "empty" or "full" if a mask is unusual."""
         if (given := 0 if state is None else len(state)) != self.state_size:
             raise ValueError(f"This policy reads {self.state_size} numbers of state, not {given}.")
+        if given and not np.isfinite(state).all():
+            raise ValueError(f"The state {state} is not finite. Check its sensors.")
         if len(self.crops) > 1:
+            if len(frame) != len(self.crops):
+                raise ValueError(f"This policy takes a list of frames: {', '.join(self.cameras)}.")
             frame = np.stack([self.fitted(*pair) for pair in zip(frame, self.crops, strict=True)])
         else:
             frame = self.fitted(np.asarray(frame), self.crops[0])

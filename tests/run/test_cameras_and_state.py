@@ -112,6 +112,14 @@ def test_the_robots_controller_crops_and_stacks_as_training_did(learned, path):
     wanted = policy.act(np.stack([frames] * policy.window)[None], info["state"][None])[0]
     np.testing.assert_allclose(action, 2 * wanted, atol=0.02)
     assert fault is None
+    both = [seen["side"], seen["wrist"]]
+    for arguments, message in [
+        ((both, seen["joints"] * np.nan), "not finite"),
+        ((both[:1], seen["joints"]), "list of frames: side, wrist"),
+        ((both[0], seen["joints"]), "list of frames: side, wrist"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            controller(*arguments)
 
 
 def test_a_policy_refuses_what_it_would_misread(learned):

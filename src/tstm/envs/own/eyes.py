@@ -159,10 +159,11 @@ class Eyes:
 
     def _rendered_space(self, eye: _Eye) -> gym.spaces.Box:
         if not self._camera_draws and self._env.render_mode != "rgb_array":
+            drawn = " Or name its MuJoCo cameras with --env.cameras." * _has_model(self._env)
             raise UserError(
                 f"{self._name} observes {self._env.observation_space} and has render_mode "
                 f"{self._env.render_mode!r}, so there are no frames. Make it with "
-                'render_mode="rgb_array", or have it observe an image.'
+                f'render_mode="rgb_array", or have it observe an image.{drawn}'
             )
         picture = self._image(eye)
         if picture.dtype != np.uint8 or picture.ndim < 2:
