@@ -51,4 +51,4 @@ def progress(label: str, total: int | None, unit: str, done: int = 0) -> tqdm:
     common |= {"smoothing": 0.05} | ({"disable": True} if log.disabled else {})
     if sys.stderr.isatty():
         return tqdm(**common, mininterval=0.2, dynamic_ncols=True)
-    return _Lines(**common, mininterval=30, maxinterval=30, ncols=0)
+    return _Lines(**common, mininterval=30, miniters=1, ncols=0)  # or tqdm's thread adds lines

@@ -136,8 +136,8 @@ def _differences(
         if name in found and (there := _described(found[name], scaled)) != here:
             faults.append(f"its {called} is {there}, and the task's is {here}")
         elif name not in found and (name in needed or not needed):
-            has = ", ".join(map(repr, found)) if "" not in found else "one array"
-            faults.append(f"it has no {called}, {here}, but {has}")
+            has = ", ".join(map(repr, found)) if "" not in found else "one unnamed array"
+            faults.append(f"it has no {called} ({here}), only {has}")
     return faults
 
 
