@@ -104,7 +104,9 @@ def test_the_guard_passes_the_task_and_stops_a_failed_camera(tmp_path):
     assert stopped(DeadLeaves().draw(rng, 40, 32)) >= 0.9
 
     guard = load_trained(RunFolder(run.path)).guard
-    assert guard == ([low, high], [pytest.approx(toy.SIDE**2 / 3, rel=0.4)])
+    assert guard.coverage_limits == [low, high]
+    (least,) = guard.least_part_size  # a third of the soft mask, which is wider than the square
+    assert 1 / 4 < least / toy.SIDE**2 < 2 / 3
     (run.path / "policy.safetensors").unlink()  # as if it had stopped at its last snapshot
     (run.path / "rl" / "done.json").unlink()
     assert load_trained(RunFolder(run.path)).guard == guard
