@@ -24,15 +24,16 @@ from tstm.run.policy_file import load_trained
 SIZE, WIDE, ROOM = 64, 192, "toy:ToyRoom-v0"
 
 
-def photograph(world, turn, size=SIZE):
+def photograph(world, turn, size=SIZE, aspect=1, crop=(0, 0, 1, 1)):
     """What a pinhole camera with a view of 45 degrees sees of a flat picture three frames wide."""
     focal = SIZE / 2 / np.tan(np.radians(22.5))
 
-    def lens(side, length):
-        return np.array([[length, 0, -(side - 1) / 2], [0, -length, -(side - 1) / 2], [0, 0, -1]])
-
-    rays = np.linalg.inv(lens(size, focal * size / SIZE))
-    matrix = lens(WIDE, focal) @ turned(*turn) @ rays
+    lens = np.array([[focal, 0, -(WIDE - 1) / 2], [0, -focal, -(WIDE - 1) / 2], [0, 0, -1]])
+    left, top, right, bottom = crop
+    wide, high = aspect * SIZE * (right - left) / size, SIZE * (bottom - top) / size
+    x, y = aspect * SIZE * (left - 0.5) + wide / 2, SIZE * (0.5 - top) - high / 2
+    rays = np.array([[wide, 0, x], [0, -high, y], [0, 0, -focal]])
+    matrix = lens @ turned(*turn) @ rays
     return cv2.warpPerspective(world, matrix, (size, size), flags=cv2.WARP_INVERSE_MAP + 1)
 
 
@@ -46,9 +47,9 @@ def as_windows(frames):
     return torch.tensor(np.array(frames)).movedim(-1, 1)[:, None].float()
 
 
-def learned(world, size=SIZE):
-    leveller = Leveller(LevelSettings(), size)
-    leveller.learn(as_windows(40 * [photograph(world, (0, 0, 0), size)])[:, 0], 0)
+def learned(world, size=SIZE, *shape):
+    leveller = Leveller(LevelSettings(), size, *shape)
+    leveller.learn(as_windows(40 * [photograph(world, (0, 0, 0), size, *shape)])[:, 0], 0)
     return leveller
 
 
@@ -63,6 +64,23 @@ def test_any_turn_is_found_and_its_frame_is_turned_back():
     assert (leveller.level(windows, torch.tensor(turns).float()) - straight).abs().mean() < 4
     there_and_back = leveller.warp(leveller.warp(windows, found), found, back=True)
     assert (there_and_back - windows)[..., 28:36, 28:36].abs().mean() < 8
+
+
+@pytest.mark.parametrize(
+    "shape", [(4 / 3,), (16 / 9,), (3 / 4,), (4 / 3, (0.125, 0, 0.875, 1)), (1.5, (0.2, 0.1, 1, 1))]
+)
+def test_a_turn_is_found_in_a_picture_that_was_cropped_or_squashed(shape):
+    world, turns = world_of(0), np.random.default_rng(1).uniform(-1, 1, (8, 3)) * (4, 4, 178)
+    windows = as_windows([photograph(world, turn, SIZE, *shape) for turn in turns])
+    assert np.abs(learned(world, SIZE, *shape).turn_of(windows).numpy() - turns).max() < 2.5
+
+
+@pytest.mark.parametrize("gain", [0.5, 0.75, 1.4])
+def test_a_turn_is_found_in_a_darker_or_brighter_room(gain):
+    world = (0.7 * world_of(0)).astype("u1")
+    turns = np.random.default_rng(2).uniform(-1, 1, (8, 3)) * (6, 6, 178)
+    windows = gain * as_windows([photograph(world, turn) for turn in turns])
+    assert np.abs(learned(world).turn_of(windows).numpy() - turns).max() < 2.5
 
 
 def test_a_level_camera_and_other_scenes_are_left_as_they_are():
@@ -88,6 +106,9 @@ def test_a_run_keeps_its_training_scene_and_trains_as_it_would_without(run, tmp_
     assert policy.leveller.scene[:, 0, 0].tolist() == toy.Toy("room").backdrop()[0, 0].tolist()
     weights = zip(policy.actor.parameters(), plain.actor.parameters(), strict=True)
     assert all(torch.equal(ours, theirs) for ours, theirs in weights)
+    assert tstm.export(run, tmp_path / "policy.onnx")["levelled"]
+    with pytest.raises(tstm.UserError, match="is not this policy"):
+        tstm.export(tmp_path, tmp_path / "policy.onnx")
 
 
 def test_on_a_plain_background_the_agents_moves_are_not_taken_for_the_cameras(tmp_path, capsys):

@@ -62,6 +62,8 @@ class About(Metadata):
     """Their names, if they have any, in the order of the frames."""
     crops: list[list[float]] = [[0, 0, 1, 1]]
     """For each camera: left, top, right and bottom, as shares of the upright picture."""
+    levelled: bool = False
+    """Whether it turns the frames of a turned camera back."""
     state_size: int = 0
     action_low: list[float]
     action_high: list[float]

@@ -107,6 +107,8 @@ class PixelEnv(gym.Env):
     render_mode = "rgb_array"
     has_masks = False
     state_size = 0
+    aspect = 1.0
+    """Width over height of the first camera's picture, before it is cropped and made square."""
     blind = False
     """For play that looks at nothing: every step shows the episode's first frame."""
 

@@ -61,7 +61,7 @@ def _holds(path: Path, trained: Trained) -> bool:
     with suppress(UserError, ValueError):
         exported = ExportedPolicy(path)
         names = {"task", "method", "training_seed", "env", "action_low", "action_high"}
-        names |= {"state_size"}
+        names |= {"state_size", "levelled"}
         theirs, ours = (
             about.model_dump(include=names) for about in (exported.about, _about(trained))
         )
@@ -102,6 +102,7 @@ def _about(trained: Trained) -> About:
         flip=recipe.env.flip,
         cameras=list(recipe.env.cameras),
         crops=[list(recipe.env.crop_of(i)) for i in range(recipe.env.camera_count)],
+        levelled=isinstance(trained.policy, LevelledPolicy),
         state_size=facts.state_size or 0,
         action_low=facts.action_low,
         action_high=facts.action_high,

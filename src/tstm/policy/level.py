@@ -6,6 +6,7 @@ describes a floor that slides past, and where the agent tends to be.
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -22,13 +23,17 @@ LIGHT = 0.08
 """Spread of the logarithm of the scene's brightness. A lamp may turn with the camera."""
 DOUBT, DOUBT_BEYOND = 0.05, 0.55
 """Share of a cell's pixels that may have any colour, within the training frame and beyond it."""
-FAMILIAR = 0.45
-"""With less than this share of a training frame's match, a frame shows another scene."""
+FAMILIAR = 0.55
+"""With less than this share of a training frame's match, a frame shows another scene. Half of the
+scene, such as its floor, may match nearly as well upside down."""
+EXPOSED = 0.9
+"""A frame is also tried at the brightness of training. That match counts for so much of itself."""
 
 
 class Leveller(nn.Module):
     """Windows are [B, k, C, S, S], and their turns [B, 3]: pan, tilt and roll in degrees."""
 
+    edges: Tensor
     shifts: Tensor
     rolls: Tensor
     finer: Tensor
@@ -37,9 +42,18 @@ class Leveller(nn.Module):
     evidence: Tensor
     usual: Tensor
 
-    def __init__(self, settings: LevelSettings, size: int) -> None:
+    def __init__(
+        self,
+        settings: LevelSettings,
+        size: int,
+        aspect: float = 1,
+        crop: Sequence[float] = (0, 0, 1, 1),
+    ) -> None:
+        """Frames show that `crop` of a picture which is `aspect` times as wide as it is high."""
         super().__init__()
-        self.size, self.reach = size, math.tan(math.radians(settings.field_of_view) / 2)
+        self.size, reach = size, math.tan(math.radians(settings.field_of_view) / 2)
+        corners = 2 * torch.tensor(crop).float().view(2, 2) - 1
+        self.register_buffer("edges", corners * torch.tensor([aspect * reach, -reach]))
         shifts = _around(settings.shift, SHIFT_STEP)
         shifts = torch.cartesian_prod(shifts, shifts, torch.zeros(1))
         self.register_buffer("shifts", shifts)
@@ -60,8 +74,8 @@ class Leveller(nn.Module):
         grid = self._grid(self.shifts, CELLS, back=True)
         odds = F.grid_sample(odds, grid, padding_mode="border", align_corners=False)
         doubt = torch.where(grid.abs().amax(-1) > 1, DOUBT_BEYOND, DOUBT)[:, None]
-        disc = self._grid(torch.zeros(3), CELLS).norm(dim=-1) < 1  # what stays in at any roll
-        self.evidence = (((1 - doubt) * odds + doubt).log() * disc / disc.sum()).flatten(1).T
+        disc = self._disc(CELLS)
+        self.evidence = (((1 - doubt) * odds + doubt).log() * disc).flatten(1).T
         some = self._colours(frames[:: -(-len(frames) // 32)])
         self.usual = self._best(some, torch.zeros(len(some), 1))[1].median()
 
@@ -72,9 +86,13 @@ class Leveller(nn.Module):
 
     def turn_of(self, windows: Tensor) -> Tensor:
         """That of the newest frame, so that no frame of a window moves against another."""
-        colours = self._colours(windows[:, -1])
-        turn, _ = self._best(colours, self.rolls.expand(colours.shape[0], -1))
-        turn, match = self._best(colours, turn[:, 2:] + self.finer)
+        frames = windows[:, -1]
+        turn, match = self._search(frames)
+        other, exposed = self._search(
+            frames * self._brightness(self.scene) / self._brightness(frames)
+        )
+        turn = torch.where((EXPOSED * exposed > match)[:, None], other, turn)
+        match = torch.maximum(match, EXPOSED * exposed)
         familiar = match > (FAMILIAR * self.usual).clamp(min=0.01)
         return turn * (familiar & (turn.abs().amax(1) > 1.5))[:, None]  # less is the search's error
 
@@ -90,6 +108,27 @@ class Leveller(nn.Module):
         grid = self._grid(turn, self.size, back)
         moved = F.grid_sample(windows.flatten(1, 2), grid, mode, align_corners=False)
         return moved.unflatten(1, windows.shape[1:3])
+
+    def _search(self, frames: Tensor) -> tuple[Tensor, Tensor]:
+        colours = self._colours(frames)
+        turn, _ = self._best(colours, self.rolls.expand(colours.shape[0], -1))
+        return self._best(colours, turn[:, 2:] + self.finer)
+
+    def _brightness(self, frames: Tensor) -> Tensor:
+        return (frames * self._disc(self.size)).sum((-3, -2, -1), keepdim=True).clamp(min=1)
+
+    def _disc(self, side: int) -> Tensor:
+        """Weights of the largest circle in the frame, which a roll leaves in it."""
+        first, last = self.edges
+        inside = (self._points(side) - (first + last) / 2).square().sum(-1)
+        inside = (inside < ((last - first) / 2).square().min()).float()
+        return inside / inside.sum()
+
+    def _points(self, side: int) -> Tensor:
+        """Each pixel's x and y, one unit before the camera: [side, side, 2]."""
+        across = (torch.arange(side, device=self.edges.device) + 0.5) / side
+        shares = torch.stack([across.expand(side, side), across[:, None].expand(side, side)], -1)
+        return self.edges[0] + shares * (self.edges[1] - self.edges[0])
 
     def _colours(self, frames: Tensor) -> Tensor:
         """The share of each colour around each point of a grid twice as fine as the cells."""
@@ -110,8 +149,7 @@ class Leveller(nn.Module):
     def _grid(self, turns: Tensor, side: int, back: bool = False) -> Tensor:
         """Where each pixel of the level picture lies in the turned one, or the other way `back`,
         as `grid_sample` wants it: [..., side, side, 2]."""
-        across = ((torch.arange(side, device=turns.device) + 0.5) * (2 / side) - 1) * self.reach
-        x, y = across.expand(side, side), -across[:, None].expand(side, side)
+        x, y = self._points(side).unbind(-1)
         ray = [x, y, -torch.ones_like(x)]
         angles = turns[..., None, None, :] * (math.pi / 180 * (-1 if back else 1))
         planes = list(zip([(2, 0), (1, 2), (0, 1)], angles.unbind(-1), strict=True))
@@ -119,7 +157,8 @@ class Leveller(nn.Module):
             cos, sin = angle.cos(), angle.sin()
             ray[a], ray[b] = cos * ray[a] + sin * ray[b], cos * ray[b] - sin * ray[a]
         depth = (-ray[2][..., None]).clamp(min=1e-3)
-        return torch.stack([ray[0], -ray[1]], -1) / (self.reach * depth)
+        first, last = self.edges
+        return 2 * (torch.stack(ray[:2], -1) / depth - first) / (last - first) - 1
 
 
 def _around(most: float, step: float) -> Tensor:

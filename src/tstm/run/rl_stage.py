@@ -1,6 +1,7 @@
 """Stage 2: RL in the training scene, and the frames that it gives for refining the segmenter."""
 
 import math
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -101,7 +102,8 @@ def _levelled(job: TaskJob, policy: PixelPolicy) -> PixelPolicy:
     """It learns the training scene as it is at test time: fully drawn, with this policy in it."""
     recipe, policy = job.recipe, policy.cpu_copy().eval()
     recorder = replace(job.recorder, make_env=partial(job.task.make, "train", recipe.env))
-    leveller = Leveller(recipe.view.level, recipe.env.size)
+    with closing(recorder.make_env()) as env:
+        leveller = Leveller(recipe.view.level, recipe.env.size, env.aspect, recipe.env.crop_of(0))
 
     def frames_of(clips: list[Clip]) -> torch.Tensor:
         return to_channels_first(torch.from_numpy(np.concatenate([clip.frames for clip in clips])))

@@ -89,7 +89,7 @@ class OwnEnv(PixelEnv):
         self._state = StateFormat(self._env.observation_space, settings.state)
         self.state_size = len(self.state())
         self._eyes.open(settings, partial(self._begin, 0))
-        self.has_masks = self._eyes.has_masks
+        self.has_masks, self.aspect = self._eyes.has_masks, self._eyes.aspect
         if scene in VIDEO_SCENES:
             self._eyes.show_videos(scene, data)
             self.notes += self._eyes.backdrops[0].notes

@@ -109,6 +109,11 @@ class Eyes:
         return self._camera_draws or self._reached
 
     @property
+    def aspect(self) -> float:
+        height, width = self._eyes[0].format.sides
+        return width / height
+
+    @property
     def paths(self) -> list[KeyPath | None]:
         return [eye.path for eye in self._eyes]
 
