@@ -18,12 +18,14 @@ from tstm.envs.driver import Driver
 from tstm.envs.tasks import find_task
 from tstm.media.video_reader import read_video
 
-APART = 20
+APART, VIDEOS = 20, "**/video_hard/*.mp4"
 
 
 def fires(policy: ExportedPolicy, windows: np.ndarray) -> list[bool]:
     (low, high), width = policy.about.coverage_limits, policy.about.state_size
     state = np.zeros((len(windows), width), np.float32) if width else None
+    windows = windows[:, :, ::-1] if policy.about.flip else windows
+    windows = windows[..., ::-1] if policy.about.channel_order == "bgr" else windows
     coverage = policy.run(windows, state)["coverage"]
     return list((coverage < low) | (coverage > high))
 
@@ -31,7 +33,7 @@ def fires(policy: ExportedPolicy, windows: np.ndarray) -> list[bool]:
 def failed_cameras(policy: ExportedPolicy, data: Path) -> dict[str, np.ndarray]:
     """Windows by kind. Each video gives up to five, `APART` frames apart."""
     length, size, videos = policy.window, policy.size, []
-    for path in sorted(data.glob("**/video_hard/*.mp4")):
+    for path in sorted(data.glob(VIDEOS)):
         frames = islice(read_video(path), 4 * APART + length)
         small = [cv2.resize(frame, (size, size), interpolation=cv2.INTER_AREA) for frame in frames]
         videos += [small[at : at + length] for at in range(0, len(small) - length + 1, APART)]
@@ -60,6 +62,10 @@ def main() -> None:
     parser.add_argument("--data", type=Path)
     args = parser.parse_args()
     policy, data = ExportedPolicy(args.export), data_folder(args.data)
+    if policy.about.coverage_limits is None or len(policy.about.cameras) > 1:
+        parser.error("give the export of a policy with a segmenter and one camera")
+    if not any(data.glob(VIDEOS)):
+        parser.error(f"{data} has no videos: run `tstm data get dmcgb`")
     print("Limits:", policy.about.coverage_limits)
     for kind, windows in failed_cameras(policy, data).items():
         print(f"{kind}: {np.mean(fires(policy, windows)):.1%}", flush=True)

@@ -138,3 +138,11 @@ def test_the_time_limit_truncates_after_1000_control_steps():
     env.reset(seed=0)
     assert [env.step([0])[2:4] for _ in range(4)] == [(False, False)] * 3 + [(False, True)]
     assert env.episode_steps == 4
+
+
+@pytest.mark.parametrize("name", ["quadruped_walk", "dog_fetch"])
+def test_the_camera_shows_the_agent(name):
+    pytest.importorskip("dm_control")
+    with find_task(name).make("train", CHEAP) as env:
+        env.reset(seed=0)
+        assert env.mask().mean() > 0.03

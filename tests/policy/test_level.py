@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import cv2
+import gymnasium as gym
 import numpy as np
 import pytest
 import tiny
@@ -142,3 +143,29 @@ def test_several_cameras_are_refused(tmp_path, capsys):
     words = ["train", toy.TASK, "--recipe", "any_view", "--env.cameras", "left,right"]
     assert main([*words, "--out", str(tmp_path / "run")]) == 2
     assert "takes one camera" in capsys.readouterr().err
+
+
+class Wide(gym.ObservationWrapper):
+    observation_space = gym.spaces.Box(0, 255, (toy.SIZE, 2 * toy.SIZE, 3), np.uint8)
+
+    def observation(self, frame):
+        return frame.repeat(2, 1)
+
+    def reset(self, **options):
+        frame, info = super().reset(**options)
+        return frame, {"mask": info["mask"].repeat(2, 1)}
+
+    def step(self, action):
+        *outcome, info = super().step(action)
+        return *outcome, {"mask": info["mask"].repeat(2, 1)}
+
+
+def wide():
+    return Wide(gym.make(ROOM))
+
+
+def test_a_run_knows_the_shape_of_its_cameras_picture(tmp_path):
+    settings = tiny.SETTINGS | {"view.level.enabled": True, "env.crop": (0, 0, 0.75, 1)}
+    tstm.train(wide, recipe="smoke", settings=settings, out=tmp_path, threads=1, evaluate=False)
+    edges = tstm.load_policy(tmp_path).leveller.edges / np.tan(np.radians(22.5))
+    assert edges.flatten().tolist() == pytest.approx([-2, 1, 1, -1])

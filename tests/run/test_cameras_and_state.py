@@ -2,6 +2,7 @@
 
 import runpy
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ from two_eyes import SENSES, SIZE, STEPS, TASK
 
 import tstm
 from tstm.cli.main import main
+from tstm.core.runs import RunFolder
 from tstm.core.seeds import derive_seed
 from tstm.envs.base import start_seed
 from tstm.envs.driver import Driver, observed
 from tstm.envs.tasks import find_task
+from tstm.exporting.write import write_export
 from tstm.labels.source import Recorder
 from tstm.media.images import read_image
 from tstm.media.leaves import DeadLeaves
@@ -28,7 +31,7 @@ from tstm.rl.collect import Collector
 from tstm.rl.feeds import Pairs
 from tstm.rl.replay import Replay
 from tstm.run.job import EnvFacts
-from tstm.run.policy_file import build_learner
+from tstm.run.policy_file import build_learner, load_trained
 from tstm.segment.store import build_segmenter
 
 SEEING = {"flip": True, "crop": "0,0,1,0.75,0,0.25,1,1"}
@@ -100,6 +103,16 @@ def test_its_export_gives_the_same_actions_masks_and_scores(learned, path):
     assert score["mask_iou"] == pytest.approx(own["mask_iou"], abs=0.01)
     with pytest.raises(tstm.UserError, match="takes a state"):
         exported.act(windows)
+
+
+def test_the_export_stops_the_camera_whose_parts_are_too_small(learned, tmp_path):
+    trained = load_trained(RunFolder(learned.path))
+    guard = trained.guard._replace(least_part_size=[1e9, 0.0])
+    write_export(replace(trained, guard=guard), tmp_path / "strict.onnx", cache=False)
+    found = tstm.load_policy(tmp_path / "strict.onnx").run(*senses(as_trained(), 9))
+    shares = found["mask"].mean((2, 3))
+    assert ((shares[:, 0] > 0) & (found["coverage"][:, 0] == 0)).any()
+    assert shares[:, 1].any() and found["coverage"][:, 1] == pytest.approx(shares[:, 1])
 
 
 def test_the_robots_controller_crops_and_stacks_as_training_did(learned, path):

@@ -27,9 +27,9 @@ CURVES = {
 }
 
 
-def learned(returns, ceiling=np.inf, successes=np.nan):
+def learned(returns, ceiling=np.inf, successes=np.nan, most=160_000):
     episodes = np.stack(np.broadcast_arrays(STEPS, returns, successes), 1)
-    return has_learned(episodes, 1000, ceiling)
+    return has_learned(episodes, 1000, most, ceiling)
 
 
 @pytest.mark.parametrize("name", CURVES)
@@ -57,6 +57,20 @@ def test_success_ends_a_rising_run_and_failure_keeps_a_flat_one_going():
     assert not learned(flat, ceiling=1000, successes=False)
     assert not learned(flat, successes=np.where(np.arange(160) % 9 == 8, 1, np.nan))
     assert learned(rising, successes=np.where(np.arange(160) >= 130, 1, np.nan))
+
+
+def test_a_stall_in_the_first_quarter_ends_nothing_but_a_solved_task_does():
+    flat = CURVES["solved"][0]
+    assert learned(flat) and not learned(flat, most=161_000)
+    assert learned(flat, ceiling=1000, most=10**6)
+
+
+@pytest.mark.parametrize(("chance", "ends"), [(0.85, False), (0.92, False), (0.99, True)])
+def test_a_lucky_streak_among_short_episodes_is_not_success(chance, ends):
+    steps = np.arange(1, 4001) * 10
+    successes = (np.random.default_rng(0).random(4000) < chance) * (steps > 1000)
+    episodes = np.stack([steps, 0 * steps, successes], 1)
+    assert any(has_learned(episodes[:n], 1000, 160_000, 1) for n in range(2000, 4000, 4)) == ends
 
 
 def test_naming_the_steps_takes_them_all():
@@ -139,3 +153,12 @@ def test_it_refines_cools_down_and_ends_then_takes_more_steps_if_asked(tmp_path,
     more = train(longer, recipe, steps=300)
     assert more[: len(rows)] == rows and more[-1]["agent_step"] == 300
     assert train(longer, recipe, steps=300) == more
+
+
+def test_a_run_that_ended_early_keeps_its_refined_segmenter(tmp_path):
+    recipe = tmp_path / "long.toml"
+    recipe.write_text('base = "smoke"\nsteps = 10_000\nleast_steps = 140\nrefine.at = 0.9\n')
+    assert train(tmp_path / "run", recipe)[-1]["agent_step"] < 0.9 * 240
+    weights = (tmp_path / "run/refine_student/weights.safetensors").read_bytes()
+    assert train(tmp_path / "run", recipe, steps=240)[-1]["agent_step"] == 240
+    assert (tmp_path / "run/refine_student/weights.safetensors").read_bytes() == weights

@@ -63,6 +63,13 @@ def test_parts_are_the_numbers_that_are_often_seen():
     assert choose_parts([*clips, Clip(frames, parts > 0)], 8) == (0,)
 
 
+def test_parts_beyond_the_limit_are_named(caplog):
+    parts = np.arange(1, 6, dtype="u1").reshape(1, 1, 5)
+    clips = [Clip(np.zeros((1, 1, 5, 3), "u1"), parts > 0, parts=parts)]
+    assert choose_parts(clips, 5) == (1, 2, 3, 4, 5) and not caplog.text
+    assert choose_parts(clips, 3) == (1, 2, 3) and "get no pose: 4, 5." in caplog.text
+
+
 def test_a_far_speck_is_left_out_of_a_pose_and_a_limb_or_a_twin_is_not():
     masks = torch.zeros(4, 84, 84)
     masks[:, 40:46, 20:30] = masks[:, 20:40, 24:26] = 1  # a cart, with a thin pole

@@ -1,5 +1,6 @@
 """What a label source is, and the recorder that gives it frames of the task."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
@@ -38,28 +39,30 @@ class Recorder:
         *,
         true_masks: bool,
         act: Callable[..., Actions] | None = None,
+        latest_start: int = 0,
     ) -> list[Clip]:
         """The frames before each action, for `episodes` episodes of at most `steps` steps.
 
         Episodes that end early are made up for with more of them. Without `act`, actions are
         random. With `true_masks`, clips have the environment's masks, if it has any. Each episode
-        gives one clip for each camera, in turn.
+        gives one clip for each camera, in turn. It starts at any step up to `latest_start`, or
+        earlier if the episode ends too soon for that.
         """
         env, clips = self.make_env(), list[Clip]()
         steps = min(steps or env.episode_steps, env.episode_steps)
         act = act or self._at_random(len(env.action_low), purpose)
         driver = Driver(lambda: env, derive_seed(self.seed, purpose, "episodes"), self.window)
+        starts = np.random.default_rng(derive_seed(self.seed, purpose, "starts"))
         with closing(driver), progress("frames", missing := episodes * steps, "frames") as bar:
             while missing > 0:
-                frames, parts = [], []
-                for (stream,) in driver.play(
-                    [len(clips) // env.cameras + 1], act, min(steps, missing)
-                ):
+                length, start = min(steps, missing), int(starts.integers(latest_start + 1))
+                frames, parts = deque[Frames](maxlen=length), deque[Parts](maxlen=length)
+                for (stream,) in driver.play([len(clips) // env.cameras + 1], act, start + length):
                     frames.append(stream.frame.copy())
                     parts += [env.parts()] if true_masks and env.has_masks else []
-                    bar.update()
+                    bar.update(int(stream.age < length))
                 missing -= len(frames)
-                clips += clips_by_camera(np.stack(frames), np.stack(parts) if parts else None)
+                clips += clips_by_camera(np.array(frames), np.array(parts) if parts else None)
         return clips
 
     def demonstrated(self, episodes: int, *, true_masks: bool) -> list[Clip]:

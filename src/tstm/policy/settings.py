@@ -37,7 +37,7 @@ class LevelSettings(Settings):
     shift: float = Field(12.0, ge=0, le=20)
     """Greatest pan and tilt, in degrees."""
     field_of_view: float = Field(45.0, ge=5, le=120)
-    """From top to bottom of the camera's picture before any crop, in degrees. 45 is MuJoCo's default."""
+    """The camera's, from top to bottom before any crop, in degrees. 45 is MuJoCo's default."""
 
 
 class ViewSettings(Settings):

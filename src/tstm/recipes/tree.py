@@ -34,7 +34,8 @@ class RefineSettings(Settings):
     episodes: int = Field(10, ge=1, le=100_000)
     """Episodes of the exploring policy to label."""
     episode_steps: int | None = Field(None, ge=1)
-    """Agent steps to take of each; none: all."""
+    """Agent steps to take of each; none: all. They are its first, or lie anywhere in its first
+    1,000 if it may have over 500."""
     teacher_epochs: int | None = Field(10, ge=1, le=100_000)
     """Further epochs of the teacher, on the old and new clips; none: one for every 2,500 of the
     run's `steps`, and at least 10."""

@@ -180,7 +180,7 @@ class Training:
             return
         episodes = np.array(self._episodes).reshape(-1, 3)
         ceiling = self.replay.largest_reward * self.episode_steps
-        if has_learned(episodes, self.settings.random_steps, ceiling):
+        if has_learned(episodes, self.settings.random_steps, self.setup.steps, ceiling):
             done.flat_at, done.flat_of = done.steps, self.setup.steps
             self.setup.steps = last_step(done.steps)
             console.log.info("Little is left to learn: the run ends at step %d.", self.setup.steps)

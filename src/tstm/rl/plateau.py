@@ -10,15 +10,18 @@ GAIN = 0.03
 ROOM = 0.08
 """A task is solved if what is left to gain is less than this share of its lead over the worst
 of the random episodes."""
-STREAK = 30
-"""A task that reports success is solved once so many episodes in a row have succeeded."""
+PATIENCE = 0.25
+"""Share of its steps before which a flat return may be a stall, as from an unrefined segmenter."""
+STREAK, RELIABLE = 30, 0.97
+"""A task that reports success is solved once that share succeeds, of the episodes in the last tenth
+of the run or of so many, if those are more. Among many short episodes, a streak may be luck."""
 FEWEST = 8
 """Episodes on each side of a comparison."""
 COOLING = 0.3
 """Share of a run that comes after it is found to have learned, while the learning rate falls."""
 
 
-def has_learned(episodes: ArrayLike, random_steps: int, ceiling: float) -> bool:
+def has_learned(episodes: ArrayLike, random_steps: int, most_steps: int, ceiling: float) -> bool:
     """`episodes` are (agent step at its end, return, success or NaN), in order, and no return is
     expected above `ceiling`. Doubt counts against ending."""
     steps, returns, successes = np.asarray(episodes).T
@@ -26,7 +29,8 @@ def has_learned(episodes: ArrayLike, random_steps: int, ceiling: float) -> bool:
     if np.isfinite(successes).any():  # a task may report nothing but its successes
         successes = np.nan_to_num(successes)
     if successes[:first].mean() < 0.5:  # it is reported, and takes more than luck
-        return bool(successes[-STREAK:].sum() == STREAK)
+        recent = max(np.count_nonzero(share > 0.9), STREAK)
+        return bool(successes[-recent:].sum() >= RELIABLE * recent)
     earlier, latest = returns[(share > 0.35) & (share <= 0.6)], returns[share > 0.75]
     if min(len(earlier), len(latest)) < FEWEST:
         return False
@@ -34,6 +38,7 @@ def has_learned(episodes: ArrayLike, random_steps: int, ceiling: float) -> bool:
     before, now = (part.std(ddof=1) / math.sqrt(len(part)) for part in (earlier, latest))
     gained = level - at_random.mean() - 2 * at_random.std(ddof=1)
     flat = abs(level - earlier.mean()) + math.hypot(before, now) < GAIN * gained
+    flat &= steps[-1] >= PATIENCE * most_steps
     return bool(flat or ceiling - level + now < ROOM * (level - at_random.min()))
 
 

@@ -74,7 +74,7 @@ def check_segmenter_fits(job: Job) -> None:
 
 def estimate(job: TaskJob, with_rl: bool = True) -> Budget:
     recipe, needs, size = job.recipe, job.recipe.needs, job.recipe.env.size
-    segmenter, parts = None, range(1, recipe.segmenter.parts + 1)
+    segmenter, parts = None, range(min(recipe.segmenter.parts, 1))  # one part has the largest view
     if needs.segmenter:
         segmenter = build_segmenter(recipe.segmenter.student, recipe.window, size, parts=parts)
     perception = build_perception(recipe, job.facts, segmenter)

@@ -31,7 +31,9 @@ def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, A
     if "steps" in more and (taken := _steps_taken(run)):
         entries = entries | {"earlier_steps": sorted({*record.get("earlier_steps", []), taken})}
         undone = ["rl/done.json"]
-        if recipe.refines and taken < recipe.refine_step:  # or a trial would settle the segmenter
+        ended_early = run.stage_summary("rl") is not None and taken < settings["steps"]
+        # A short trial must not settle the segmenter. A run that had learned refined it in full.
+        if recipe.refines and taken < recipe.refine_step and not ended_early:
             undone += [name for name in reversed(plan(recipe)) if name.startswith("refine_")]
             undone.append(f"{BEFORE_REFINING}/done.json")
         log.info("%s goes on from step %d to step %d.", run.path, taken, recipe.steps)

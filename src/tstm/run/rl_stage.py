@@ -37,6 +37,8 @@ from tstm.tensors.randomness import Randomness
 
 LONGEST_SIDE_BY_SIDE = 2000
 """Agent steps in an episode. Episodes in a batch are played whole, in memory and with no update."""
+LONG, FURTHEST = 500, 1000
+"""Agent steps. In an episode longer than the first, refinement labels any up to the second."""
 
 
 def loop_of(job: TaskJob) -> LoopSettings:
@@ -77,10 +79,18 @@ def label_its_frames(job: TaskJob, folder: Path) -> Summary:
         views, _ = policy.look(windows)
         return policy.actor.explore(views, random, *policy.tensors(*state))[0].cpu().numpy()
 
+    limit = job.facts.episode_steps
+    spare = min(limit, FURTHEST) - (refine.episode_steps or limit) if limit > LONG else 0
     # On one thread, or the policy's rounding could depend on the number of cores.
     with cpu_threads(1), GlobalGenerators(job.seed("refine", "method")):
-        lengths = refine.episodes, refine.episode_steps
-        clips = job.recorder.record(folder.name, *lengths, true_masks=source.true_masks, act=act)
+        clips = job.recorder.record(
+            folder.name,
+            refine.episodes,
+            refine.episode_steps,
+            true_masks=source.true_masks,
+            act=act,
+            latest_start=max(spare, 0),
+        )
     clips = source.label_cameras(clips_of(job, "labels") + clips, job.recorder.cameras)
     return store_clips(folder, clips)
 

@@ -12,6 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from tstm.core.console import log
 from tstm.core.types import Clip
 
 CELL = 4
@@ -37,8 +38,15 @@ def choose_parts(clips: Sequence[Clip], most: int) -> tuple[int, ...]:
     if most == 1 or len(maps) < len(clips):
         return (0,)
     seen = np.mean([np.bincount(m.ravel(), minlength=256) > 0 for ms in maps for m in ms], axis=0)
-    numbers = 1 + np.argsort(-seen[1:], kind="stable")[:most]
-    return tuple(sorted(int(n) for n in numbers if seen[n] >= RAREST)) or (0,)
+    numbers = [int(n) for n in 1 + np.argsort(-seen[1:], kind="stable") if seen[n] >= RAREST]
+    if left := numbers[most:]:
+        log.warning(
+            "The labels have %d parts, too many to tell apart. These stay in the mask, but get no "
+            "pose: %s. If a goal or an object is among them, raise --segmenter.parts.",
+            len(numbers),
+            ", ".join(map(str, sorted(left))),
+        )
+    return tuple(sorted(numbers[:most])) or (0,)
 
 
 class PartHead(nn.Sequential):

@@ -23,7 +23,8 @@ from tstm.envs.videos import VideoBackground, green_screen
 
 _CONTROL_STEPS = 1000
 _ACTION_REPEATS = {"cartpole": 8, "finger": 2}  # 4 in every other domain
-_CAMERAS = {"quadruped": 2}  # 0 elsewhere; from its camera 0 the quadruped is a speck
+_CAMERAS = {"quadruped": "y", "dog": "y-axis"}
+"""0 elsewhere. From there the quadruped is a speck, and dog_fetch shows no dog."""
 _GREEN = np.array([0.2, 0.8, 0.2])
 _ALL_GREEN = {"rgb1": _GREEN, "rgb2": _GREEN, "markrgb": _GREEN}
 _SCREENS = {"video_easy": ("skybox",), "video_hard": ("skybox", "grid")}
@@ -65,7 +66,7 @@ class DmcEnv(PixelEnv):
             self._model.material("grid").rgba[3] = 0
         for texture in _SCREENS.get(scene, ()):
             _repaint(self._model, texture, _ALL_GREEN)
-        view = fixed_view(_CAMERAS.get(domain, 0))
+        view = fixed_view(self._model.camera(_CAMERAS.get(domain, 0)).id)
         self._camera = Camera(
             self._model, env.physics.data.ptr, view, self.size, cheap=settings.cheap_render
         )
