@@ -23,9 +23,9 @@ LIGHT = 0.08
 """Spread of the logarithm of the scene's brightness. A lamp may turn with the camera."""
 DOUBT, DOUBT_BEYOND = 0.05, 0.55
 """Share of a cell's pixels that may have any colour, within the training frame and beyond it."""
-FAMILIAR = 0.55
-"""With less than this share of a training frame's match, a frame shows another scene. Half of the
-scene, such as its floor, may match nearly as well upside down."""
+FAMILIAR, POOR = 0.5, 0.1
+"""A frame shows another scene if it has less than the first share of the match at the second
+quantile of training's. Half of the scene, such as its floor, may come near that upside down."""
 EXPOSED = 0.9
 """A frame is also tried at the brightness of training. That match counts for so much of itself."""
 
@@ -41,6 +41,7 @@ class Leveller(nn.Module):
     palette: Tensor
     evidence: Tensor
     usual: Tensor
+    brightness: Tensor
 
     def __init__(
         self,
@@ -63,6 +64,7 @@ class Leveller(nn.Module):
         self.register_buffer("palette", torch.zeros(COLOURS, 3))
         self.register_buffer("evidence", torch.zeros(COLOURS * CELLS**2, len(shifts)))
         self.register_buffer("usual", torch.ones(()))
+        self.register_buffer("brightness", torch.ones(()))
 
     def learn(self, frames: Tensor, seed: int) -> None:
         """From frames [N, 3, S, S] of the training scene, in 0..255."""
@@ -76,21 +78,20 @@ class Leveller(nn.Module):
         doubt = torch.where(grid.abs().amax(-1) > 1, DOUBT_BEYOND, DOUBT)[:, None]
         disc = self._disc(CELLS)
         self.evidence = (((1 - doubt) * odds + doubt).log() * disc).flatten(1).T
-        some = self._colours(frames[:: -(-len(frames) // 32)])
-        self.usual = self._best(some, torch.zeros(len(some), 1))[1].median()
+        some = self._colours(frames[:: -(-len(frames) // 128)])
+        self.usual = self._best(some, torch.zeros(len(some), 1))[1].quantile(POOR)
+        self.brightness = self._brightness(frames).median()
 
     def follows_the_agent(self, frames: Tensor) -> bool:
         """Whether it finds large turns in frames of the unturned camera, as on a plain ground."""
         turns = torch.cat([self.turn_of(part[:, None]) for part in frames.split(4)])
-        return bool((turns.abs().amax(1) > 7).float().mean() > 0.1)
+        return bool((turns.abs().amax(1) > 7).float().mean() > 0.3)
 
     def turn_of(self, windows: Tensor) -> Tensor:
         """That of the newest frame, so that no frame of a window moves against another."""
         frames = windows[:, -1]
         turn, match = self._search(frames)
-        other, exposed = self._search(
-            frames * self._brightness(self.scene) / self._brightness(frames)
-        )
+        other, exposed = self._search(frames * self.brightness / self._brightness(frames))
         turn = torch.where((EXPOSED * exposed > match)[:, None], other, turn)
         match = torch.maximum(match, EXPOSED * exposed)
         familiar = match > (FAMILIAR * self.usual).clamp(min=0.01)

@@ -109,7 +109,10 @@ def learn(job: TaskJob, folder: Path) -> Summary:
 
 
 def _levelled(job: TaskJob, policy: PixelPolicy) -> PixelPolicy:
-    """It learns the training scene as it is at test time: fully drawn, with this policy in it."""
+    """It learns the training scene as it is at test time: fully drawn, with this policy in it.
+
+    Random actions add what the policy seldom shows, as a fallen walker, whose camera sinks with it.
+    """
     recipe, policy = job.recipe, policy.cpu_copy().eval()
     recorder = replace(job.recorder, make_env=partial(job.task.make, "train", recipe.env))
     with closing(recorder.make_env()) as env:
@@ -120,9 +123,10 @@ def _levelled(job: TaskJob, policy: PixelPolicy) -> PixelPolicy:
 
     with cpu_threads(1), GlobalGenerators(job.seed("level", "method")):
         usual = frames_of(recorder.record("level", 6, 80, true_masks=False, act=policy.act))
-        unusual = frames_of(recorder.record("level check", 8, 20, true_masks=False))
-        leveller.learn(usual, job.seed("level"))
-        if leveller.follows_the_agent(torch.cat([usual[::8], unusual[::2]])):
+        unusual = frames_of(recorder.record("level at random", 8, 30, true_masks=False))
+        leveller.learn(torch.cat([usual, unusual]), job.seed("level"))
+        fresh = frames_of(recorder.record("level check", 8, 20, true_masks=False))
+        if leveller.follows_the_agent(fresh[::2]):
             log.warning(
                 "The training scene has too few landmarks to tell a turn of the camera from a move "
                 "of the agent, so this policy takes its frames as they come. Add some to the scene."
