@@ -23,9 +23,11 @@ LIGHT = 0.08
 """Spread of the logarithm of the scene's brightness. A lamp may turn with the camera."""
 DOUBT, DOUBT_BEYOND = 0.05, 0.55
 """Share of a cell's pixels that may have any colour, within the training frame and beyond it."""
-FAMILIAR, POOR = 0.5, 0.1
-"""A frame shows another scene if it has less than the first share of the match at the second
-quantile of training's. Half of the scene, such as its floor, may come near that upside down."""
+POOR = 0.1
+"""The quantile of the training frames' matches that counts as usual."""
+FAMILIAR = 0.5
+"""With less than this share of that match, a frame shows another scene. Half of the scene, such as
+its floor, may come near that upside down."""
 EXPOSED = 0.9
 """A frame is also tried at the brightness of training. That match counts for so much of itself."""
 

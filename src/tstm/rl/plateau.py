@@ -29,7 +29,7 @@ def has_learned(episodes: ArrayLike, random_steps: int, most_steps: int, ceiling
     if np.isfinite(successes).any():  # a task may report nothing but its successes
         successes = np.nan_to_num(successes)
     if successes[:first].mean() < 0.5:  # it is reported, and takes more than luck
-        recent = max(np.count_nonzero(share > 0.9), STREAK)
+        recent = max(int((share > 0.9).sum()), STREAK)
         return bool(successes[-recent:].sum() >= RELIABLE * recent)
     earlier, latest = returns[(share > 0.35) & (share <= 0.6)], returns[share > 0.75]
     if min(len(earlier), len(latest)) < FEWEST:
