@@ -169,3 +169,13 @@ def test_a_run_knows_the_shape_of_its_cameras_picture(tmp_path):
     tstm.train(wide, recipe="smoke", settings=settings, out=tmp_path, threads=1, evaluate=False)
     edges = tstm.load_policy(tmp_path).leveller.edges / np.tan(np.radians(22.5))
     assert edges.flatten().tolist() == pytest.approx([-2, 1, 1, -1])
+
+
+def test_a_view_that_training_seldom_had_is_levelled_too():
+    world, other = world_of(0), world_of(0)
+    other[WIDE // 2 :] = np.roll(other[WIDE // 2 :], 15, 1)
+    frames = [photograph(each, (0, 0, 0)) for each in 34 * [world] + 6 * [other]]
+    leveller = Leveller(LevelSettings(), SIZE)
+    leveller.learn(as_windows(frames)[:, 0], 0)
+    found = leveller.turn_of(as_windows([photograph(other, (0, 0, 70))]))
+    assert found[0].tolist() == pytest.approx([0, 0, 70], abs=2.5)

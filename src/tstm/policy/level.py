@@ -23,9 +23,11 @@ LIGHT = 0.08
 """Spread of the logarithm of the scene's brightness. A lamp may turn with the camera."""
 DOUBT, DOUBT_BEYOND = 0.05, 0.55
 """Share of a cell's pixels that may have any colour, within the training frame and beyond it."""
+POOR = 0.1
+"""The quantile of the training frames' matches that counts as usual."""
 FAMILIAR = 0.5
-"""With less than this share of a training frame's match, a frame shows another scene. Half of the
-scene, such as its floor, may come near that upside down."""
+"""With less than this share of that match, a frame shows another scene. Half of the scene, such as
+its floor, may come near that upside down."""
 EXPOSED = 0.9
 """A frame is also tried at the brightness of training. That match counts for so much of itself."""
 
@@ -79,7 +81,7 @@ class Leveller(nn.Module):
         disc = self._disc(CELLS)
         self.evidence = (((1 - doubt) * odds + doubt).log() * disc).flatten(1).T
         some = self._colours(frames[:: -(-len(frames) // 128)])
-        self.usual = self._best(some, torch.zeros(len(some), 1))[1].median()
+        self.usual = self._best(some, torch.zeros(len(some), 1))[1].quantile(POOR)
         self.brightness = self._brightness(frames).median()
 
     def follows_the_agent(self, frames: Tensor) -> bool:
