@@ -84,6 +84,8 @@ def test_the_terminal_has_sada_beside_whole_episodes(tmp_path, short):
     result |= {"changed_episodes": short, "scenes": {"gb2_video_hard": score}}
     row = score_table(result, RunFolder(run)).splitlines()[3].split()
     assert row == ["gb2_video_hard", "800.0", *["363", "449"] * (not short)]
+    changed = score_table(result | {"changed_episodes": True}, RunFolder(run))
+    assert ("not a benchmark score" in changed) == short  # any action repeat is allowed
 
 
 def test_success_random_actions_and_mujoco_reach_the_report(tmp_path):
