@@ -179,3 +179,16 @@ def test_a_view_that_training_seldom_had_is_levelled_too():
     leveller.learn(as_windows(frames)[:, 0], 0)
     found = leveller.turn_of(as_windows([photograph(other, (0, 0, 70))]))
     assert found[0].tolist() == pytest.approx([0, 0, 70], abs=2.5)
+
+
+@pytest.mark.parametrize(("rows", "roll"), [(20, 0), (26, 0), (40, 180), (SIZE, 180)])
+def test_a_rare_view_does_not_let_a_strip_of_the_scene_turn_a_strange_frame(rows, roll):
+    world, rare = world_of(0), world_of(0)
+    rare[WIDE // 2 - 12 :] = np.roll(rare[WIDE // 2 - 12 :], 15, 1)
+    leveller = Leveller(LevelSettings(), SIZE)
+    frames = [photograph(each, (0, 0, 0)) for each in 34 * [world] + 6 * [rare]]
+    leveller.learn(as_windows(frames)[:, 0], 0)
+    partly = photograph(world, (0, 0, 180))
+    partly[rows:] = 250, 0, 250
+    found = leveller.turn_of(as_windows([partly, photograph(rare, (0, 0, 70))]))
+    assert found.abs().numpy() == pytest.approx(np.array([[0, 0, roll], [0, 0, 70]]), abs=2.5)

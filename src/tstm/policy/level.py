@@ -26,8 +26,12 @@ DOUBT, DOUBT_BEYOND = 0.05, 0.55
 POOR = 0.1
 """The quantile of the training frames' matches that counts as usual."""
 FAMILIAR = 0.5
-"""With less than this share of that match, a frame shows another scene. Half of the scene, such as
-its floor, may come near that upside down."""
+"""With less than this share of that match, a frame shows another scene."""
+CLEAR, EXPLAINED = 0.45, 0.9
+"""Half of the scene, such as its floor, may match upside down as well as a rare view does. So below
+this share of the median match, a turn must also explain nearly as many pixels as is usual."""
+SEEN = 0.02
+"""A colour that had this share of a cell in training is explained there."""
 EXPOSED = 0.9
 """A frame is also tried at the brightness of training. That match counts for so much of itself."""
 
@@ -42,7 +46,10 @@ class Leveller(nn.Module):
     scene: Tensor
     palette: Tensor
     evidence: Tensor
+    known: Tensor
     usual: Tensor
+    median: Tensor
+    explained: Tensor
     brightness: Tensor
 
     def __init__(
@@ -65,7 +72,10 @@ class Leveller(nn.Module):
         self.register_buffer("scene", torch.zeros(3, size, size))
         self.register_buffer("palette", torch.zeros(COLOURS, 3))
         self.register_buffer("evidence", torch.zeros(COLOURS * CELLS**2, len(shifts)))
+        self.register_buffer("known", torch.zeros(COLOURS, 2 * CELLS, 2 * CELLS))
         self.register_buffer("usual", torch.ones(()))
+        self.register_buffer("median", torch.ones(()))
+        self.register_buffer("explained", torch.ones(()))
         self.register_buffer("brightness", torch.ones(()))
 
     def learn(self, frames: Tensor, seed: int) -> None:
@@ -74,6 +84,7 @@ class Leveller(nn.Module):
         lit = frames * (LIGHT * torch.randn(len(frames), 1, 1, 1, generator=random)).exp()
         self.scene, self.palette = frames.median(0).values, _palette(lit, random)
         shares = sum(self._colours(part).sum(0) for part in lit.split(16)) + torch.tensor(1e-6)
+        self.known = (shares / len(frames) / SEEN).clamp(max=1)
         odds = (shares / shares.mean((1, 2), keepdim=True)).expand(len(self.shifts), -1, -1, -1)
         grid = self._grid(self.shifts, CELLS, back=True)
         odds = F.grid_sample(odds, grid, padding_mode="border", align_corners=False)
@@ -81,7 +92,9 @@ class Leveller(nn.Module):
         disc = self._disc(CELLS)
         self.evidence = (((1 - doubt) * odds + doubt).log() * disc).flatten(1).T
         some = self._colours(frames[:: -(-len(frames) // 128)])
-        self.usual = self._best(some, torch.zeros(len(some), 1))[1].quantile(POOR)
+        matches = self._best(some, torch.zeros(len(some), 1))[1]
+        self.usual, self.median = matches.quantile(POOR), matches.median()
+        self.explained = self._explained(some, torch.zeros(len(some), 3)).quantile(POOR)
         self.brightness = self._brightness(frames).median()
 
     def follows_the_agent(self, frames: Tensor) -> bool:
@@ -92,11 +105,16 @@ class Leveller(nn.Module):
     def turn_of(self, windows: Tensor) -> Tensor:
         """That of the newest frame, so that no frame of a window moves against another."""
         frames = windows[:, -1]
-        turn, match = self._search(frames)
-        other, exposed = self._search(frames * self.brightness / self._brightness(frames))
-        turn = torch.where((EXPOSED * exposed > match)[:, None], other, turn)
+        colours = self._colours(frames)
+        relit = self._colours(frames * self.brightness / self._brightness(frames))
+        (turn, match), (other, exposed) = self._search(colours), self._search(relit)
+        better = EXPOSED * exposed > match
+        turn = torch.where(better[:, None], other, turn)
+        colours = torch.where(better[:, None, None, None], relit, colours)
         match = torch.maximum(match, EXPOSED * exposed)
+        whole = self._explained(colours, turn) > EXPLAINED * self.explained
         familiar = match > (FAMILIAR * self.usual).clamp(min=0.01)
+        familiar = familiar & (whole | (match > CLEAR * self.median))
         return turn * (familiar & (turn.abs().amax(1) > 1.5))[:, None]  # less is the search's error
 
     def level(self, windows: Tensor, turn: Tensor) -> Tensor:
@@ -112,8 +130,15 @@ class Leveller(nn.Module):
         moved = F.grid_sample(windows.flatten(1, 2), grid, mode, align_corners=False)
         return moved.unflatten(1, windows.shape[1:3])
 
-    def _search(self, frames: Tensor) -> tuple[Tensor, Tensor]:
-        colours = self._colours(frames)
+    def _explained(self, colours: Tensor, turn: Tensor) -> Tensor:
+        """Of the pixels that lie in the training frame, the share with a colour known there."""
+        grid = self._grid(turn, 2 * CELLS, back=True)
+        known = self.known.expand(colours.shape[0], -1, -1, -1)
+        known = F.grid_sample(known, grid, padding_mode="border", align_corners=False)
+        within = (grid.abs().amax(-1) < 1).float()
+        return ((known * colours).sum(1) * within).sum((1, 2)) / within.sum((1, 2)).clamp(min=1)
+
+    def _search(self, colours: Tensor) -> tuple[Tensor, Tensor]:
         turn, _ = self._best(colours, self.rolls.expand(colours.shape[0], -1))
         return self._best(colours, turn[:, 2:] + self.finer)
 
