@@ -88,6 +88,19 @@ def test_the_terminal_has_sada_beside_whole_episodes(tmp_path, short):
     assert ("not a benchmark score" in changed) == short  # any action repeat is allowed
 
 
+@pytest.mark.parametrize(
+    ("scene", "steps", "allowed"),
+    [("gb2_video_hard", None, True), ("gb2_video_hard", 5, False), ("video_hard", None, False)],
+)
+def test_the_report_allows_another_action_repeat_only_in_dmcgb2(tmp_path, scene, steps, allowed):
+    settings = {"env.episode_steps": steps, "env.action_repeat": 2}
+    run = make_run(tmp_path / "a", {scene: 800}, task="walker_walk", settings=settings)
+    file = run / "evaluation.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"changed_episodes": True}))
+    tstm.write_report([run], tmp_path / "out")
+    assert ("not a benchmark score" in (tmp_path / "out/tables.md").read_text()) != allowed
+
+
 def test_success_random_actions_and_mujoco_reach_the_report(tmp_path):
     for seed, (share, mujoco) in enumerate([(0.5, "4.2.0"), (1.0, "3.3.0")]):
         about = {"task": "arm:Pick-v0", "seed": seed, "versions": {"mujoco": "4.2.0"}}

@@ -210,12 +210,20 @@ def _add_score(result: Result, scene: str, score: dict[str, Any], header: dict[s
             figures[scene] = float(header[RANDOM_ACTIONS + kind])
 
 
+def off_protocol(task: str, evaluation: dict[str, Any], settings: dict[str, Any]) -> bool:
+    """Whether it has an episode length or action repeat that the benchmark does not allow."""
+    suite = suites_by_task().get(task)
+    free = suite and evaluation["scenes"].keys() <= set(suite.any_repeat)
+    whole = settings and not settings.get("env.episode_steps")
+    return bool(evaluation.get("changed_episodes") and not (free and whole))
+
+
 def _add_evaluation(result: Result, folder: RunFolder) -> None:
     result.others = list(other_scores(folder, result.record))
     if not (evaluation := folder.evaluation()):
         return
     result.episodes = evaluation["episodes"]
-    result.changed_episodes = bool(evaluation.get("changed_episodes"))
+    result.changed_episodes = off_protocol(result.task, evaluation, result.settings)
     for scene, score in evaluation["scenes"].items():
         _add_score(result, scene, score, evaluation)
     if suite := suites_by_task().get(result.task):

@@ -4,11 +4,10 @@ from typing import Any
 
 from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
-from tstm.envs.dmc.gb2 import GB2_SCENES
 from tstm.envs.suites import suites_by_task
 from tstm.report.formats import aligned
 from tstm.report.published import ablation_name, published_figure
-from tstm.report.results import RANDOM_ACTIONS
+from tstm.report.results import RANDOM_ACTIONS, off_protocol
 from tstm.report.rivals import rival_rows
 from tstm.report.tables import decimals
 
@@ -67,7 +66,7 @@ def score_table(result: dict[str, Any], run: RunFolder) -> str:
     if sources:
         about = "the mean ± spread across training seeds, after the full recipe"
         notes.append(f"Published: {about} ({' / '.join(sources)}).")
-    if result.get("changed_episodes") and not (whole and set(scenes) <= set(GB2_SCENES)):
+    if off_protocol(task, result, settings):
         notes.append("The run changes the episode length or action repeat: not a benchmark score.")
     if step := result.get("unfinished_at"):
         notes.append(f"The run had not finished: this is its policy at agent step {step}.")

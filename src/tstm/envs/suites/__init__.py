@@ -51,6 +51,8 @@ class Suite:
     """Further means of scenes, by name. A report of several tasks has a table for each."""
     rivals: tuple[Rival, ...] = ()
     """Published scores of methods that tstm does not have."""
+    any_repeat: tuple[str, ...] = ()
+    """The scenes whose benchmark lets a policy hold its actions for as long as it likes."""
 
     def __post_init__(self) -> None:
         if unknown := sorted(set(self.headline) - set(self.scenes)):

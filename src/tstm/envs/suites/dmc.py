@@ -58,4 +58,5 @@ SUITE = Suite(
     named_only=lambda task: DISTURBED_SCENES + GB2_SCENES * (task in GB2_TASKS),
     means={"gb2_geometric": GEOMETRIC, "gb2_photometric": PHOTOMETRIC},
     rivals=read_rivals(Path(__file__).with_name("dmc_rivals.toml")),
+    any_repeat=GB2_SCENES,
 )
