@@ -5,12 +5,14 @@ python benchmarks/guard.py policy.onnx [--episodes 3] [--data DIR]
 
 import argparse
 from contextlib import closing
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 import cv2
 import numpy as np
 
+from tstm.core.seeds import evaluation_seed
 from tstm.deploy.policy import ExportedPolicy
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
@@ -24,9 +26,7 @@ APART, VIDEOS = 20, "**/video_hard/*.mp4"
 def fires(policy: ExportedPolicy, windows: np.ndarray) -> list[bool]:
     (low, high), width = policy.about.coverage_limits, policy.about.state_size
     state = np.zeros((len(windows), width), np.float32) if width else None
-    windows = windows[:, :, ::-1] if policy.about.flip else windows
-    windows = windows[..., ::-1] if policy.about.channel_order == "bgr" else windows
-    coverage = policy.run(windows, state)["coverage"]
+    coverage = policy.run_upright(windows, state)["coverage"]
     return list((coverage < low) | (coverage > high))
 
 
@@ -48,7 +48,8 @@ def failed_cameras(policy: ExportedPolicy, data: Path) -> dict[str, np.ndarray]:
 
 def in_scene(policy: ExportedPolicy, scene: str, episodes: int, data: Path) -> list[bool]:
     task, settings, fired = find_task(policy.about.task), EnvSettings(**policy.about.env), []
-    with closing(Driver(lambda: task.make(scene, settings, data=data), 0, policy.window)) as driver:
+    make, seed = partial(task.make, scene, settings, data=data), policy.about.training_seed
+    with closing(Driver(make, evaluation_seed(seed), policy.window)) as driver:
         for running in driver.play(range(1, episodes + 1), policy.act):
             fired += fires(policy, np.stack([stream.window for stream in running]))
     return fired

@@ -57,7 +57,7 @@ class ExportedPolicy:
     def act(self, windows: Frames, state: States | None = None) -> Actions:
         """Upright RGB windows, and any state, to actions in [-1, 1], as `Policy.act` says."""
         low, high = np.array(self.about.action_low), np.array(self.about.action_high)
-        action = self._run_upright(windows, state)["action"]
+        action = self.run_upright(windows, state)["action"]
         offset = 2 * action.astype(np.float64) - (high + low)
         return (offset / np.where(high > low, high - low, 1)).clip(-1, 1).astype(np.float32)
 
@@ -69,11 +69,11 @@ class ExportedPolicy:
             rows = np.arange(count + -count % self._cameras) % count
             windows = windows[rows.reshape(-1, self._cameras)].swapaxes(1, 2)
         state = np.zeros((len(windows), width), np.float32) if width else None
-        masks = self._run_upright(windows, state)["mask"].reshape(-1, self.size, self.size)[:count]
+        masks = self.run_upright(windows, state)["mask"].reshape(-1, self.size, self.size)[:count]
         return (masks[:, ::-1] if self.about.flip else masks).copy()
 
-    def _run_upright(self, windows: Frames, state: States | None) -> dict[str, NDArray[Any]]:
-        """Asking for both mask and action of a window runs the graph once, if it has no state."""
+    def run_upright(self, windows: Frames, state: States | None) -> dict[str, NDArray[Any]]:
+        """As `run`, for upright RGB windows. Without a state, the same ones twice run it once."""
         check_windows(windows, self.window, self.size, str(self.path), self._cameras)
         last = self._last  # read once, since another thread may replace it
         if (
