@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import tiny
@@ -23,11 +24,29 @@ def endless():
     return toy.Signed(toy.Toy())
 
 
-def collector_of(limit, loop, episodes=0):
+class Timed(gym.Wrapper):
+    """It terminates after 20 to 30 steps, as its seed says, and pays the steps that are left."""
+
+    def reset(self, **options):
+        found = self.env.reset(**options)
+        self.left = self.unwrapped.np_random.integers(20, 31)
+        return found
+
+    def step(self, action):
+        frame, *_, info = self.env.step(action)
+        self.left -= 1
+        return frame, float(self.left), self.left == 0, False, info
+
+
+def timed():
+    return Timed(toy.Toy())
+
+
+def collector_of(limit, loop, episodes=0, task=endless):
     recipe = resolve_recipe(toy.TASK, "quick", SMALL | {"env.episode_steps": limit})
     facts = EnvFacts([-1, -1], [1, 1], 1, limit, True)
     learner, setup = build_learner(recipe, facts, None, tiny.OnePicture(0))
-    make_env = partial(find_task(endless).make, "train", recipe.env)
+    make_env = partial(find_task(task).make, "train", recipe.env)
     return Collector(make_env, learner.policy, setup.feed, 0, episodes, 0, loop)
 
 
@@ -48,6 +67,19 @@ def test_short_episodes_share_a_time_limit_and_do_not_terminate(limit, short, le
             assert stretch.ended and stretch.rows["age"].tolist() == list(range(length + 1))
             assert not stretch.rows["terminated"].any()
             assert (stretch.total is None) == (length < limit)
+
+
+def test_a_short_episode_that_ends_by_itself_terminates_and_has_no_return():
+    collector = collector_of(50, LoopSettings(envs=8, short_episodes=2), task=timed)
+    for cut in (50, 25, 25):
+        stretches = collector.collect(1000, 1000)
+        lives = [int(stretch.rows["reward"][1]) + 1 for stretch in stretches]
+        assert min(lives) < 25 < max(lives)
+        for stretch, life in zip(stretches, lives, strict=True):
+            ages = range(min(life, cut) + 1)
+            assert stretch.ended
+            assert stretch.rows["terminated"].tolist() == [age == life for age in ages]
+            assert stretch.total == (sum(range(life)) if cut == 50 else None)
 
 
 def test_a_resumed_collector_cuts_the_same_episodes():

@@ -79,6 +79,16 @@ def test_a_run_has_a_row_for_each_episode_and_the_same_numbers_on_any_cores(tmp_
     assert rows[-1]["updates"] == 20
 
 
+def test_episodes_of_uneven_length_give_the_same_numbers_on_any_cores(tmp_path):
+    settings = tiny.SETTINGS | {"loop.envs": 3, "env.episode_steps": 10, "steps": 41}
+    for threads in (1, 2):
+        options = {"settings": settings, "threads": threads, "evaluate": False}
+        tstm.train(falling, recipe="smoke", out=tmp_path / str(threads), **options)
+    assert tiny.numbers(tmp_path / "1") == tiny.numbers(tmp_path / "2")
+    ends = [row["agent_step"] for row in read_metrics(tmp_path / "1/rl")]
+    assert ends[-1] == 41 and len(set(np.diff(ends[:-3]))) > 1
+
+
 def test_noise_is_standard_normal_and_lasts_k_steps_with_a_chance_of_one_over_k_squared():
     noise = HeldNoise(Randomness(0), 4)
     draws = torch.stack([noise.normal(20, 2) for _ in range(1000)]).numpy()
