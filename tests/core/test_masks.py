@@ -88,11 +88,20 @@ def test_values_without_a_meaning_are_refused(values, cause):
         ([[0.1, 0.7, 0.9]], [[0, 1, 1]]),
         ([[0, 0, 255]], [[0, 0, 255]]),
         ([[-1, -1, 0, 3]], [[0, 0, 251, 3]]),
-        ([[-1, -1, 1, 1 + (1 << 24), 1 + (2 << 24)]], [[0, 0, 1, 126, 251]]),
+        ([[-1, -1, 1, 1 + (1 << 24), 1 + (2 << 24)]], [[0, 0, 1, 17, 33]]),
+        ([[0, 200, 252, 254]], [[0, 200, 252, 254]]),
     ],
 )
 def test_whole_numbers_tell_parts_apart(values, numbers):
     assert part_numbers(values).tolist() == numbers
+
+
+def test_pybullets_bodies_and_links_stay_apart_and_other_values_that_merge_are_named(caplog):
+    values = [-1, *(body + (link << 24) for body in range(16) for link in range(15))]
+    assert len(np.unique(part_numbers([values]))) == len(values)
+    assert not caplog.text
+    assert part_numbers([[0, 7, 1011]]).tolist() == [[0, 7, 7]]
+    assert "7 and 1011 become one part" in caplog.text
 
 
 def test_the_shades_of_a_soft_edge_are_one_part():

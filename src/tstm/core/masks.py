@@ -1,10 +1,12 @@
 """Which pixels an array of mask values marks, whatever its convention."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.types import Masks, Parts
 
@@ -53,9 +55,29 @@ def part_numbers(values: ArrayLike) -> Parts:
     if values.min() >= 0 and (values[~marked] > 0).any() and values.max() not in _WRAPPED_MINUS_ONE:
         return marked.astype(np.uint8)  # the shades of a soft edge
     numbers, parts = values[marked].astype(np.int64), np.zeros(values.shape, np.uint8)
-    # PyBullet puts a link's number in the top byte. A prime folds that in, and 0 becomes 251.
-    parts[marked] = np.where(numbers == 255, 255, (numbers - 1) % 251 + 1)
+    parts[marked] = _folded(numbers)
+    if numbers.max() > 250:
+        seen: dict[int, int] = {}
+        for number in np.unique(numbers):
+            if (twin := seen.setdefault(int(_folded(number)), int(number))) != number:
+                _say_merged(twin, int(number))
     return parts
+
+
+def _folded(numbers: NDArray[np.int64] | np.int64) -> NDArray[np.int64]:
+    """1 to 255 stay, and 0 becomes 251. PyBullet puts a link's number in the top byte, which is
+    folded so that 16 bodies of 14 links stay apart."""
+    small = (numbers & 0xFFFFFF) + 16 * (numbers >> 24)
+    return np.where((numbers > 0) & (numbers < 256), numbers, (small - 1) % 251 + 1)
+
+
+@cache
+def _say_merged(first: int, second: int) -> None:
+    log.warning(
+        "The mask values %d and %d become one part. To tell them apart, number the parts from 1 "
+        "to 255.",
+        *(first, second),
+    )
 
 
 def is_shaded(levels: NDArray[Any]) -> bool:
