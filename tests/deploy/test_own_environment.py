@@ -19,6 +19,7 @@ import tstm
 from tstm.cli.main import main
 from tstm.core.errors import UserError
 from tstm.core.types import slide_window, start_window
+from tstm.media.masks import PALETTE
 from tstm.media.resize import resize
 
 ROBOT = Path(__file__).parents[2] / "examples" / "robot.py"
@@ -196,6 +197,21 @@ def test_the_preview_shows_a_flip_and_a_channel_order_until_they_are_declared(tm
     assert (undeclared[..., ::-1] != plain).any()
     both = np.array(Image.open(tmp_path / "look.png"))[-168:, 510:678]
     np.testing.assert_array_equal(both, plain)
+
+
+class Numbered(toy.Toy):
+    def look(self):
+        frame, info = super().look()
+        mask = 3 * info["mask"]
+        mask[:4, :4] = 252
+        return frame, {"mask": mask}
+
+
+def test_the_preview_lists_the_parts_and_colours_them(tmp_path):
+    found = tstm.preview(Numbered, tmp_path / "look.png", recipe="smoke", settings=toy.SMALL)
+    picture = np.array(Image.open(tmp_path / "look.png"))
+    assert found["parts"] == [3, 252]
+    assert all((picture == PALETTE[part]).all(-1).sum() > 1000 for part in (3, 252))
 
 
 def test_pendulum_falls_back_to_motion_unless_the_simulator_is_asked_for(tmp_path, capsys):

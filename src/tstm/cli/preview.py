@@ -43,4 +43,6 @@ def run(args: argparse.Namespace) -> None:
     tell("Episode: {episode_steps} agent steps of {action_repeat} control step(s)".format(**found))
     if found["coverage"] is not None:
         tell(f"Masks: from {found['labels']}, {found['coverage']:.1%} of a frame")
+    if len(found["parts"]) > 1:
+        tell(f"Parts, each in its own colour: {', '.join(map(str, found['parts']))}")
     tell(f"Look at {found['out']}")

@@ -11,13 +11,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
-from tstm.core.types import Clip, Frames, Masks
+from tstm.core.types import Clip, Frames, Parts
 from tstm.envs.base import NO_MASKS, EnvSettings
 from tstm.envs.tasks import find_task
 from tstm.labels.source import Recorder
 from tstm.labels.trial import refuse_unusable
 from tstm.media.folders import IMAGE_SUFFIXES
 from tstm.media.images import read_image, write_image
+from tstm.media.masks import PALETTE
 from tstm.recipes.label_default import resolve_for
 from tstm.report.pictures import captioned
 
@@ -58,16 +59,16 @@ def preview(
     )
     if source.true_masks and not env.has_masks and chosen.needs.segmenter:
         raise UserError(NO_MASKS)
-    frames, masks = _joined(clips := source.label_cameras(clips, env.cameras))
+    frames, parts = _joined(clips := source.label_cameras(clips, env.cameras))
     bands = []
     for camera, name in enumerate(chosen.env.cameras or [""]):
         bands += _bands(*_joined(clips[camera :: env.cameras]), labels.source, name)
     if found.own:
         bands += _alternatives(frames[0], chosen.env)
     write_image(path, np.vstack(bands))
-    coverage = None if masks is None else float(masks.mean())
+    coverage = None if parts is None else float((parts > 0).mean())
     try:
-        if masks is not None:
+        if parts is not None:
             refuse_unusable(clips, found.name, 'Check info["mask"], or try other --labels.')
     except UserError as error:  # the picture shows why
         log.warning("%s", error)
@@ -83,6 +84,7 @@ def preview(
         "episode_steps": env.episode_steps,
         "labels": labels.source,
         "coverage": coverage,
+        "parts": [] if parts is None else np.unique(parts[parts > 0]).tolist(),
     }
 
 
@@ -95,22 +97,27 @@ def _is_preview(path: Path) -> bool:
     return False
 
 
-def _joined(clips: list[Clip]) -> tuple[Frames, Masks | None]:
-    masks = [clip.masks for clip in clips if clip.masks is not None]
-    return np.concatenate([c.frames for c in clips]), np.concatenate(masks) if masks else None
+def _joined(clips: list[Clip]) -> tuple[Frames, Parts | None]:
+    parts = [
+        clip.masks.astype(np.uint8) if clip.parts is None else clip.parts
+        for clip in clips
+        if clip.masks is not None
+    ]
+    return np.concatenate([c.frames for c in clips]), np.concatenate(parts) if parts else None
 
 
-def _bands(frames: Frames, masks: Masks | None, source: str, camera: str) -> list[Frames]:
+def _bands(frames: Frames, parts: Parts | None, source: str, camera: str) -> list[Frames]:
     shown = np.linspace(0, len(frames) - 1, _COLUMNS).astype(int)
     rows = {"frame": frames[shown]}
-    if masks is not None:
-        kept = masks[shown, ..., None]
-        rows |= {"mask": np.full_like(frames[shown], 255) * kept, "kept": frames[shown] * kept}
+    if parts is not None:
+        kept = parts[shown, ..., None] > 0
+        colours = PALETTE[parts[shown]] if len(np.unique(parts)) > 2 else np.uint8([255] * 3)
+        rows |= {"mask": colours * kept, "kept": frames[shown] * kept}
     bands = [
         captioned({f"{name} {i + 1}": picture for i, picture in enumerate(row)})
         for name, row in rows.items()
     ]
-    title = _TITLE + ("" if masks is None else f", with masks from {source}")
+    title = _TITLE + ("" if parts is None else f", with masks from {source}")
     title += f", through the camera {camera}" if camera else ""
     return [_heading(title, bands[0].shape[1]), *bands]
 
