@@ -55,6 +55,14 @@ def test_dmcgb2_has_the_averages_that_sada_published(tmp_path):
     assert "clean scene" not in report.summary.partition("Return on walker_walk")[2]
 
 
+def test_a_task_without_dmcgb2s_modes_stays_out_of_their_mean(tmp_path):
+    for task, score in {"walker_walk": 600.0, "walker_stand": 800.0}.items():
+        make_run(tmp_path / "runs" / task, dict.fromkeys(GB2_SCENES, score), task=task)
+    make_run(tmp_path / "runs/b", 300.0, task="walker_run")
+    _, rows = figures(tmp_path / "runs", tmp_path / "report")
+    assert averages(rows, "gb2_geometric")["TSTM"] == 700
+
+
 def test_dmc20_has_the_published_means_as_those_of_the_clean_scene(tmp_path):
     sweep = read_sweep("dmc20")
     for task in sweep.tasks:

@@ -106,7 +106,7 @@ def build_tables(groups: list[Group]) -> list[Table]:
     pools = {suite: own for suite, own in suites.items() if suite.pooled}
     alone = [own for task, own in tasks.items() if suites_by_task().get(task) not in pools]
     headlines = [
-        (suite, scene)
+        (suite, scene, [group for group in own if suite.offers(group.task, scene)])
         for suite, own in suites.items()
         for scene in (
             *([suite.headline_mean] if suite.headline_mean else suite.headline),
@@ -114,11 +114,11 @@ def build_tables(groups: list[Group]) -> list[Table]:
         )
         if scene in scenes_of(own)
     ]
-    uses = Counter(scene for _, scene in headlines)
+    uses = Counter(scene for _, scene, _ in headlines)
     tables = [
-        *(_across_tasks(suites[s], scene, s.pooled, uses[scene] > 1) for s, scene in headlines),
+        *(_across_tasks(own, scene, s.pooled, uses[scene] > 1) for s, scene, own in headlines),
         *map(_returns, tasks.values()),
-        *(_success_across(suites[s], scene, uses[scene] > 1) for s, scene in headlines),
+        *(_success_across(own, scene, uses[scene] > 1) for _, scene, own in headlines),
         *map(_success, tasks.values()),
         *map(_iqm, [*pools.values(), *alone]),
         _time(groups),
@@ -137,7 +137,7 @@ def _by_suite(groups: list[Group]) -> dict[Suite, list[Group]]:
 
 
 def _elsewhere(groups: list[Group]) -> set[str]:
-    """The scenes that `tstm eval` added: other tasks, other data or other code."""
+    """The scenes that `tstm eval` added: other tasks, episodes, data or code."""
     return {scene for group in groups for run in group.runs for scene in run.elsewhere}
 
 
@@ -200,7 +200,7 @@ def _returns(groups: list[Group]) -> Table:
     rows = _scene_columns(groups, scenes, lambda row, scene: _score(row[0], scene))
     notes = {note for group in groups for run in group.runs for note in run.notes.values()}
     if added := "; ".join(sorted(_elsewhere(groups))):
-        notes.add(f"Scored in another task, or with other data or code: {added}.")
+        notes.add(f"Scored in another task, or with other episodes, data or code: {added}.")
     note = " ".join([SPREAD, *sorted(notes - {""}), *_caveats(groups)])
     places = [(groups[0].task, scene) for scene in scenes]
     table = Table("Returns", f"Return on {groups[0].task}", note, scenes, rows, places)

@@ -62,6 +62,10 @@ class Suite:
     def scenes(self) -> tuple[str, ...]:
         return ("train", *self.test_scenes)
 
+    def offers(self, task: str, mean: str) -> bool:
+        """Whether the task has every scene of that one of `means`."""
+        return {*self.means.get(mean, ())} <= {*self.scenes, *self.named_only(task)}
+
     def mean(self, returns: Mapping[str, float]) -> dict[str, float]:
         """Each mean under its name, the headline's first, if none of its scenes is missing."""
         return {
