@@ -15,7 +15,7 @@ from tstm.envs.base import start_seed
 from tstm.envs.dmc.gb2 import GB2_SCENES, GEOMETRIC, gb2_turn
 from tstm.envs.render.gl import ensure_gl
 from tstm.envs.scene_data import compare_data, scene_files
-from tstm.envs.tasks import find_task, make_env
+from tstm.envs.tasks import choose_scenes, find_task, make_env
 
 BOUNDS = {"walker": (10, -10, 10), "cheetah": (10, -10, 10), "cartpole": (8, -10, 10)}
 BOUNDS |= {"finger": (6, -6, 12), "ball_in_cup": (6, -6, 12)}
@@ -157,3 +157,12 @@ def test_a_mode_is_known_by_the_files_that_it_plays(tmp_path):
     assert scene_files("gb2_rotate_hard", tmp_path) == {}
     with pytest.raises(UserError, match="would be no test"):
         refuse_seen(videos.values(), [scene], tmp_path, tmp_path)
+
+
+def test_a_pattern_or_a_means_name_stands_for_its_scenes():
+    assert choose_scenes(["GB2-*", "gb2_video_easy"], "walker_walk") == list(GB2_SCENES)
+    assert choose_scenes(["train", "gb2_geometric"], "cheetah_run") == ["train", *GB2_SCENES[:6]]
+    assert choose_scenes(["video_*"], "mine:Env-v0") == ["video_easy", "video_hard"]
+    for name in ("gb2_*", "gb2_shift_easy"):
+        with pytest.raises(UserError, match=r"task is walker_run\. These have it: .*cheetah_run"):
+            choose_scenes([name], "walker_run")

@@ -1,5 +1,6 @@
 """A turned camera is found and undone, in Python and in the export, and another scene is let be."""
 
+import shutil
 from dataclasses import replace
 
 import cv2
@@ -110,6 +111,34 @@ def test_a_run_keeps_its_training_scene_and_trains_as_it_would_without(run, tmp_
     assert tstm.export(run, tmp_path / "policy.onnx")["levelled"]
     with pytest.raises(tstm.UserError, match="is not this policy"):
         tstm.export(tmp_path, tmp_path / "policy.onnx")
+
+
+def test_a_finished_run_is_given_the_leveller_that_it_would_have_had(run, tmp_path, capsys):
+    def train(*flags):
+        return main(tiny.command(tmp_path, *flags, task=ROOM))
+
+    assert train() == 0
+    plain = (tmp_path / "policy.safetensors").read_bytes()
+    (tmp_path / "rl/replay").rename(tmp_path / "aside")
+    before = tiny.contents(tmp_path)
+    assert train("--view.level.enabled", "true") == 2
+    assert "cannot be given a leveller" in capsys.readouterr().err
+    assert tiny.contents(tmp_path) == before
+
+    (tmp_path / "aside").rename(tmp_path / "rl/replay")
+    assert train("--view.level.enabled", "true") == 0
+    assert (tmp_path / "earlier/1/policy.safetensors").read_bytes() == plain
+    ours, theirs = (tstm.load_policy(path).state_dict() for path in (tmp_path, run))
+    assert ours.keys() == theirs.keys() and all(torch.equal(ours[n], theirs[n]) for n in ours)
+    assert "earlier_steps" not in RunFolder(tmp_path).record()
+
+
+def test_a_leveller_changes_only_when_asked(run, tmp_path):
+    copy, on = shutil.copytree(run, tmp_path / "run"), ("--view.level.enabled", "true")
+    assert main(tiny.command(copy, task=ROOM)) == 2
+    assert main(tiny.command(copy, *on, "--view.level.roll", "10", task=ROOM)) == 0
+    assert main(tiny.command(copy, *on, task=ROOM)) == 2
+    assert tstm.load_policy(copy).leveller.rolls.tolist() == [-10, -5, 0, 5, 10]
 
 
 def test_on_a_plain_background_the_agents_moves_are_not_taken_for_the_cameras(tmp_path, capsys):

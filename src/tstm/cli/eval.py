@@ -14,7 +14,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--scenes",
         nargs="+",
         metavar="NAME",
-        help="default: all that can run, but for camera, light and gb2_*",
+        help="names, in which * stands for anything; default: all but camera, light and gb2_*",
     )
     parser.add_argument(
         "--resume", action="store_true", help="play only scenes that the run has no such score in"
@@ -41,17 +41,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tstm.core.names import choose
     from tstm.core.runs import RunFolder
-    from tstm.envs.tasks import find_task, task_scenes
+    from tstm.envs.tasks import choose_scenes, find_task
 
     subject = RunFolder(Path(args.run).expanduser())
     scenes = args.scenes and " ".join(args.scenes).replace(",", " ").split()
-    known = None if args.task is None else find_task(args.task).all_scenes
-    if scenes and known is None and subject.record_file.exists():
-        known = task_scenes(subject.record()["task"])
-    if known and scenes:  # a slip is refused before the heavy imports
-        scenes = [choose(scene, known, "scene") for scene in scenes]
+    task = None if args.task is None else find_task(args.task).name
+    if scenes and task is None and subject.record_file.exists():
+        task = subject.record()["task"]
+    if task and scenes:  # a slip is refused before the heavy imports
+        scenes = choose_scenes(scenes, task)
     from tstm.report.scores import score_table
     from tstm.run.evaluate import evaluate
 

@@ -1,7 +1,8 @@
 """From a task's name to its environments. Nothing here needs OpenGL until one is made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -137,9 +138,26 @@ def find_task(task: str | Callable[[], gym.Env]) -> Task:
     return Task(name, _OWN_SCENES, build, named_only=DISTURBED_SCENES)
 
 
-def task_scenes(name: str) -> tuple[str, ...]:
-    """Those of a run's task, without importing any code of its own."""
-    return find_task(name).all_scenes if name in BENCHMARKS else _OWN_SCENES + DISTURBED_SCENES
+def choose_scenes(named: Iterable[str], task: str) -> list[str]:
+    """A name with `*`, or that of a suite's mean, stands for several. It imports no user's code."""
+    suite = suites_by_task().get(task)
+    known = find_task(task).all_scenes if suite else _OWN_SCENES + DISTURBED_SCENES
+    means = {n: of for n, of in suite.means.items() if suite.offers(task, n)} if suite else {}
+    scenes: list[str] = []
+    for name in named:
+        if "*" in name and (found := _matching(name, known)):
+            scenes += found
+            continue
+        owners = [other.name for other in BENCHMARKS.values() if _matching(name, other.named_only)]
+        hint = f"The task is {task}."
+        hint += f" These have it: {', '.join(owners)}." * (0 < len(owners) <= 12)
+        chosen = choose(name, [*known, *means], "scene", hint)
+        scenes += means.get(chosen, [chosen])
+    return [*dict.fromkeys(scenes)]
+
+
+def _matching(pattern: str, scenes: Iterable[str]) -> list[str]:
+    return [scene for scene in scenes if fnmatchcase(canonical(scene), canonical(pattern))]
 
 
 def make_env(

@@ -16,7 +16,6 @@ from tstm.core import trust as trusting
 from tstm.core.console import log
 from tstm.core.errors import UserError
 from tstm.core.files import damaged
-from tstm.core.names import choose
 from tstm.core.resources import count_threads
 from tstm.core.runs import EVALUATION_FORMAT, RunFolder, versions
 from tstm.core.seeds import evaluation_seed
@@ -26,7 +25,7 @@ from tstm.deploy.policy import ExportedPolicy, is_exported
 from tstm.envs.backgrounds import refuse_seen
 from tstm.envs.base import EnvSettings
 from tstm.envs.data import data_folder
-from tstm.envs.tasks import Task, find_task
+from tstm.envs.tasks import Task, choose_scenes, find_task
 from tstm.policy.levelled import LevelledPolicy
 from tstm.report.scores import score_line
 from tstm.rl.scoring import Player, score_scenes
@@ -241,7 +240,7 @@ def _header(subject: _Subject, task: Task, protocol: Protocol) -> dict[str, Any]
 def _runnable(task: Task, named: Sequence[str] | None, data: Path, env: EnvSettings) -> list[str]:
     """The named scenes, which must all be able to run; or else the usual ones that can."""
     named = [named] if isinstance(named, str) else named
-    scenes = [*dict.fromkeys(choose(s, task.all_scenes, "scene") for s in named or task.scenes)]
+    scenes = choose_scenes(named, task.name) if named else task.scenes
     missing = {scene: why for scene in scenes if (why := task.missing(scene, data, env))}
     for why in list(missing.values())[:1]:
         if named:

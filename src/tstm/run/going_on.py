@@ -1,5 +1,6 @@
-"""Give a run more steps or more evaluation episodes than it began with."""
+"""Give a run more steps or evaluation episodes than it began with, or a leveller."""
 
+from collections.abc import Collection
 from typing import Any
 
 from tstm.core.console import log
@@ -8,6 +9,24 @@ from tstm.core.runs import SNAPSHOT, RunFolder
 from tstm.recipes.tree import Recipe
 from tstm.run.plan import BEFORE_REFINING, plan
 from tstm.run.scores import ScoreBook
+
+LEVEL = "view.level."
+
+
+def level_changes(
+    run: RunFolder, stored: dict[str, Any], wanted: dict[str, Any], given: Collection[str]
+) -> list[str]:
+    """Training never reads these settings. A command that only forgets one does not undo it."""
+    changed = [name for name in wanted if name.startswith(LEVEL) and wanted[name] != stored[name]]
+    if not changed or not wanted[f"{LEVEL}enabled"] or run.record().get("kind") != "policy":
+        return []
+    if stored[f"{LEVEL}enabled"]:
+        changed = [name for name in changed if name in given]
+    return changed
+
+
+def can_level(run: RunFolder) -> None:
+    _steps_taken(run, "be given a leveller")
 
 
 def can_end_at(run: RunFolder, steps: int) -> bool:
@@ -38,6 +57,9 @@ def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, A
             undone.append(f"{BEFORE_REFINING}/done.json")
         log.info("%s goes on from step %d to step %d.", run.path, taken, recipe.steps)
         book.retire(*undone)
+    if any(name.startswith(LEVEL) for name in more):
+        book.retire("rl/done.json")
+        settings["view"]["level"] = recipe.stored()["view"]["level"]
     if "evaluation.episodes" in more:
         book.drop_own()
     if "steps" in more:
@@ -46,12 +68,12 @@ def extend(run: RunFolder, recipe: Recipe, more: list[str], entries: dict[str, A
     run.amend(entries | {"settings": settings})
 
 
-def _steps_taken(run: RunFolder) -> int:
+def _steps_taken(run: RunFolder, wish: str = "take more steps") -> int:
     """By its snapshot, which must be whole, with the replay that it names."""
     from tstm.rl.replay import stored_files  # these load torch
     from tstm.tensors.checkpoint import load_checkpoint
 
-    folder, fix = run.path / "rl", "Train a longer run with another --out."
+    folder, fix = run.path / "rl", "Train a new run with another --out."
     needed, steps = [folder / SNAPSHOT], 0
     if needed[0].exists():
         state = load_checkpoint(needed[0], fix)
@@ -61,7 +83,7 @@ def _steps_taken(run: RunFolder) -> int:
     for path in needed:
         if not path.exists():
             raise UserError(
-                f"{run.path} cannot take more steps, since it has no {path.relative_to(run.path)}: "
+                f"{run.path} cannot {wish}, since it has no {path.relative_to(run.path)}: "
                 f"that was deleted, or the first release kept none. {fix}"
             )
     return steps

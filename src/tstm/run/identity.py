@@ -1,6 +1,6 @@
 """What makes two runs the same run, and two scores the same score."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from tstm.envs.tasks import Task
 from tstm.methods.table import find_method
 from tstm.recipes.resolve import asked_for, recipe_name, validate
 from tstm.recipes.tree import Recipe
-from tstm.run.going_on import can_end_at
+from tstm.run.going_on import can_end_at, can_level, level_changes
 
 Source = dict[str, str]
 """Digests of the user's code, under `environment` and `method`. What is built in has none."""
@@ -85,10 +85,10 @@ def as_begun(run: RunFolder, recipe: Recipe, about: dict[str, Any]) -> Recipe:
 
 
 def additions(
-    run: RunFolder, task: str, recipe: Recipe, images: Images, given: Iterable[str]
+    run: RunFolder, task: str, recipe: Recipe, images: Images, given: Collection[str]
 ) -> list[str]:
-    """Refuse other settings than the run's, but for more steps or evaluation episodes that are
-    `given`. Where the replay and the backgrounds are kept changes no number, so that may differ."""
+    """Refuse other settings than the run's, but for a leveller, and more steps or evaluation
+    episodes that are `given`. Where the replay and the backgrounds are kept changes no number."""
     record = run.record()
     names = {"task": record["task"], "method": record["settings"].get("method")}
     if names["method"] != recipe.method:  # reading its settings would import it
@@ -98,7 +98,8 @@ def additions(
     more = [name for name in ("steps", "evaluation.episodes") if name in given]
     exactly = "steps" in more and stored["least_steps"] and not wanted["least_steps"]
     more = [n for n in more if wanted[n] != stored[n] or (exactly and n == "steps")]
-    free = ["replay.on_disk", *more, *["least_steps"] * bool(exactly)]
+    level = level_changes(run, stored, wanted, given)
+    free = ["replay.on_disk", *more, *level, *["least_steps"] * bool(exactly)]
     if "steps" in more and (run.stage_summary("rl") or {}).get("agent_steps") == recipe.steps:
         more.remove("steps")  # it has ended just there
     if record.get("backgrounds", {}).get("fingerprint", 0) == images.describe().get("fingerprint"):
@@ -108,7 +109,9 @@ def additions(
     fewer = wanted["evaluation.episodes"] < stored["evaluation.episodes"]
     if fewer or ("steps" in more and not can_end_at(run, recipe.steps)):
         raise other_run(run, differences(stored, stored | {name: wanted[name] for name in more}))
-    return more
+    if level:
+        can_level(run)
+    return more + level
 
 
 def refuse_other_code(run: RunFolder, source: Source, accept_edits: bool = False) -> None:

@@ -31,7 +31,8 @@ def claim(job: Job, about: dict[str, Any], accept_edits: bool = False) -> None:
     run, recipe = job.run, job.recipe
     if run.record_file.exists():
         if more := check_record(job, about, accept_edits):
-            extend(run, recipe, more, {name: about[name] for name in ("overrides", "asked")})
+            how = {name: about[name] for name in ("recipe", "overrides", "asked")}
+            extend(run, recipe, more, how)
         if run.stage_summary("rl" if about["kind"] == "policy" else "mask_check") is None:
             _note_changes(job)
     else:

@@ -15,23 +15,25 @@ from typing import Any
 
 from tstm.core.console import log
 from tstm.core.errors import UserError
-from tstm.core.names import canonical, choose
+from tstm.core.names import canonical
 from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
 from tstm.core.types import Images
 from tstm.envs.backgrounds import training_images
 from tstm.envs.suites import suites_by_task
-from tstm.envs.tasks import Task, find_task
+from tstm.envs.tasks import Task, choose_scenes, find_task
 from tstm.methods.table import method_name
 from tstm.recipes import resolve as recipes
 from tstm.recipes.label_default import resolve_for
 from tstm.recipes.tree import Recipe
 from tstm.report.manifest import read_manifest
+from tstm.run.going_on import LEVEL
 from tstm.run.identity import (
     Source,
     additions,
     as_begun,
     how_asked,
+    other_run,
     own_protocol,
     refuse_other_code,
     source_of,
@@ -264,9 +266,7 @@ def _rows(sweep: Sweep, data: Path | None) -> Iterator[Row]:
 
 def _scenes(task: Task, named: list[str], data: Path | None) -> list[str]:
     """A named scene must be able to run."""
-    named = [
-        choose(scene, task.all_scenes, "scene", f"The task is {task.name}.") for scene in named
-    ]
+    named = choose_scenes(named, task.name)
     scenes = [scene for scene in task.all_scenes if scene in (*task.scenes, *named)]
     missing = {scene: why for scene in scenes if (why := task.missing(scene, data))}
     for scene in (scene for scene in named if scene in missing):
@@ -314,7 +314,10 @@ def _state(
     if stored != recipe.stored():
         about = how_asked("policy", row.task.name, sweep.recipe, row.flags)
         recipe = as_begun(folder, recipe, about)
-        if additions(folder, row.task.name, recipe, images, about["asked"]["names"]):
+        more = additions(folder, row.task.name, recipe, images, about["asked"]["names"])
+        if any(name.startswith(LEVEL) for name in more):  # it may be a row of another sweep
+            raise other_run(folder, [f"its {LEVEL}* differ"])
+        if more:
             return "started"
     protocol, book = own_protocol(row.task.name, recipe, row.source), ScoreBook(folder)
     try:
