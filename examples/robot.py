@@ -11,6 +11,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -94,6 +95,9 @@ def shares(old: int, new: int) -> np.ndarray:
 if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
+    for name in sys.argv[1:]:
+        if not Path(name).is_file():
+            sys.exit(f"Error: there is no file {name}.")
     controller = Controller(sys.argv[1])
     for frame in np.load(sys.argv[2]):
         try:

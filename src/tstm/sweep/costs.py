@@ -20,7 +20,7 @@ from tstm.run.budget import Budget, estimate
 from tstm.run.job import TaskJob
 from tstm.sweep.plan import Plan, PlannedRun
 
-SMALL_NETWORKS = 0.05
+SMALL_NETWORKS = 0.025
 """A round figure for the seconds of one agent step with small networks, all stages counted."""
 START = 20
 """And one for the seconds that any run takes to start and end."""
