@@ -111,7 +111,7 @@ def _bands(frames: Frames, parts: Parts | None, source: str, camera: str) -> lis
     rows = {"frame": frames[shown]}
     if parts is not None:
         kept = parts[shown, ..., None] > 0
-        colours = PALETTE[parts[shown]] if len(np.unique(parts)) > 2 else np.uint8([255] * 3)
+        colours = PALETTE[parts[shown]] if len(np.unique(parts)) > 2 else np.full(3, 255, np.uint8)
         rows |= {"mask": colours * kept, "kept": frames[shown] * kept}
     bands = [
         captioned({f"{name} {i + 1}": picture for i, picture in enumerate(row)})
