@@ -69,6 +69,24 @@ class Signed(gym.Wrapper):
         return frame, 1 - float(np.linalg.norm(self.unwrapped.place)), *rest
 
 
+class Falling(gym.Wrapper):
+    """It terminates after `least` to `most` steps, as its seed says."""
+
+    def __init__(self, env, least, most):
+        super().__init__(env)
+        self.least, self.most = least, most
+
+    def reset(self, **options):
+        found = self.env.reset(**options)
+        self.left = self.unwrapped.np_random.integers(self.least, self.most + 1)
+        return found
+
+    def step(self, action):
+        frame, reward, _, truncated, info = self.env.step(action)
+        self.left -= 1
+        return frame, reward, self.left == 0, truncated, info
+
+
 gym.register("ToySigned-v0", lambda **options: Signed(Toy(**options)), max_episode_steps=STEPS)
 for _background in (*BACKGROUNDS, "room"):
     _name = "Toy" if _background == "plain" else f"Toy{_background.title()}"

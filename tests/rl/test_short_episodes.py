@@ -24,22 +24,10 @@ def endless():
     return toy.Signed(toy.Toy())
 
 
-class Timed(gym.Wrapper):
-    """It terminates after 20 to 30 steps, as its seed says, and pays the steps that are left."""
-
-    def reset(self, **options):
-        found = self.env.reset(**options)
-        self.left = self.unwrapped.np_random.integers(20, 31)
-        return found
-
-    def step(self, action):
-        frame, *_, info = self.env.step(action)
-        self.left -= 1
-        return frame, float(self.left), self.left == 0, False, info
-
-
 def timed():
-    return Timed(toy.Toy())
+    """It pays the steps that are left."""
+    env = toy.Falling(toy.Toy(), 20, 30)
+    return gym.wrappers.TransformReward(env, lambda _: float(env.left))
 
 
 def collector_of(limit, loop, episodes=0, task=endless):

@@ -21,22 +21,8 @@ from tstm.run.policy_file import build_learner
 from tstm.tensors.randomness import Randomness
 
 
-class Falling(gym.Wrapper):
-    """It terminates after 2 to 8 steps, as its seed says."""
-
-    def reset(self, **options):
-        found = self.env.reset(**options)
-        self.left = self.unwrapped.np_random.integers(2, 9)
-        return found
-
-    def step(self, action):
-        frame, reward, _, truncated, info = self.env.step(action)
-        self.left -= 1
-        return frame, reward, self.left == 0, truncated, info
-
-
 def falling():
-    return Falling(gym.make(toy.SIGNED_TASK))
+    return toy.Falling(gym.make(toy.SIGNED_TASK), 2, 8)
 
 
 @pytest.mark.parametrize("random_steps", [0, 1000])
