@@ -132,6 +132,11 @@ def _add_settings(parser: argparse.ArgumentParser, words: list[str]) -> None:
     generated = set(map(flag, [*known, *ALIASES])) - own
     # Those of a module:Class method, and slips, which the recipe answers with its nearest setting.
     others = {found[0] for word in words if (found := re.match("--[^=]+", word))} - generated - own
+    if others & {"--scene", "--scenes"}:
+        raise UserError(
+            f"`{parser.prog}` takes no scenes. Score others with `tstm eval RUN --scenes NAME`, "
+            "or list them under `scenes` in a sweep file."
+        )
     undotted = [option for option in (*own, "--help") if "." not in option]
     for option in sorted(other for other in others if "." not in other):
         for nearest in difflib.get_close_matches(option, undotted, n=1, cutoff=0.8):
