@@ -267,6 +267,12 @@ def test_a_folder_with_other_settings_is_refused(capsys):
     assert "steps is 60 there and 59 here" in capsys.readouterr().err
 
 
+def test_a_dry_run_names_the_scenes(capsys):
+    Path("own.toml").write_text('tasks = ["reach"]\nseeds = [0, 1]\nscenes = ["light"]')
+    assert main(["sweep", "own.toml", "--dry-run"]) == 0
+    assert "Scored in: train, test1, test2, test3, test4, test5, light." in capsys.readouterr().out
+
+
 def test_a_dry_run_lists_500_runs_and_scales_measured_time_by_steps(capsys):
     plan = plan_of(TOY + f"seeds = {list(range(250))}\n[grid]\nsteps = [600, 6000]")
     words = ["sweep", "own.toml", "--out", "out", "--dry-run", "--workers", "4"]

@@ -26,7 +26,8 @@ def describe_plan(plan: Plan, machines: Machines) -> str:
         sizes = [format_bytes(cost.memory), format_bytes(cost.disk)] if cost else ["", ""]
         timing = [_duration(time[0]), time[1]] if time else ["", ""]
         rows.append([run.name, run.state, *sizes, *timing])
-    lines = [aligned(rows), "", work_left(plan)]
+    scenes = dict.fromkeys(scene for run in plan.runs for scene in run.row.scenes)
+    lines = [aligned(rows), "", f"Scored in: {', '.join(scenes)}.", work_left(plan)]
     if not times:
         return "\n".join(lines)
     check_disk(plan, shifts)
