@@ -210,12 +210,16 @@ def _add_score(result: Result, scene: str, score: dict[str, Any], header: dict[s
             figures[scene] = float(header[RANDOM_ACTIONS + kind])
 
 
+def whole_episodes(settings: dict[str, Any]) -> bool:
+    """Whether the run is known to play the task's own length, at whatever action repeat."""
+    return bool(settings) and not settings.get("env.episode_steps")
+
+
 def off_protocol(task: str, evaluation: dict[str, Any], settings: dict[str, Any]) -> bool:
     """Whether it has an episode length or action repeat that the benchmark does not allow."""
     suite = suites_by_task().get(task)
     free = suite and evaluation["scenes"].keys() <= set(suite.any_repeat)
-    whole = settings and not settings.get("env.episode_steps")
-    return bool(evaluation.get("changed_episodes") and not (free and whole))
+    return bool(evaluation.get("changed_episodes") and not (free and whole_episodes(settings)))
 
 
 def _add_evaluation(result: Result, folder: RunFolder) -> None:

@@ -7,7 +7,7 @@ from tstm.core.trees import flatten
 from tstm.envs.suites import suites_by_task
 from tstm.report.formats import aligned
 from tstm.report.published import ablation_name, published_figure
-from tstm.report.results import RANDOM_ACTIONS, off_protocol
+from tstm.report.results import RANDOM_ACTIONS, off_protocol, whole_episodes
 from tstm.report.rivals import rival_rows
 from tstm.report.tables import decimals
 
@@ -51,7 +51,7 @@ def score_table(result: dict[str, Any], run: RunFolder) -> str:
         figures = f"{mean:.{decimals([mean])}f}", _percent(shares.get(name))
         rows.append([name, *figures, published(name), "", ""])
     # Beside other methods, a policy may hold its actions for as long as it likes.
-    whole = comparable or (fair and bool(record) and not settings.get("env.episode_steps"))
+    whole = comparable or (fair and whole_episodes(settings))
     for rival, theirs in rival_rows([(task, row[0]) for row in rows[1:] if whole]).items():
         for row, text in zip(rows, [rival, *(str(f or "") for f in theirs)], strict=True):
             row.append(text)

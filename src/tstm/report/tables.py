@@ -11,7 +11,7 @@ from tstm.envs.suites import Suite, suites_by_task
 from tstm.report.groups import Group, by_task, scenes_of
 from tstm.report.intervals import RESAMPLES, iqm, iqm_interval
 from tstm.report.published import Published
-from tstm.report.results import Result
+from tstm.report.results import Result, whole_episodes
 from tstm.report.rivals import rival_rows, wants_clean_figures
 
 AVERAGE = "average"
@@ -213,7 +213,7 @@ def _rivals(
 ) -> dict[str, list[Published | None]]:
     """Beside other methods a policy may have any action repeat, but no shorter episodes."""
     runs = [run for group in groups for run in group.runs]
-    if all(run.settings.get("env.episode_steps") for run in runs):
+    if not any(whole_episodes(run.settings) for run in runs):
         return {}
     clean = any(wants_clean_figures(run.task, run.sweep) for run in runs)
     return rival_rows(places, clean_in * clean, metric)
