@@ -1,11 +1,11 @@
 """Installs that lack a suite's simulator."""
 
-import importlib.util
 import subprocess
 import sys
 
 import pytest
 
+from tstm.core.errors import UserError, require_extra
 from tstm.envs import extras
 
 WITHOUT = """
@@ -32,6 +32,15 @@ def test_a_plain_install_runs_reach_and_names_the_extra_of_any_other_task(tmp_pa
     assert not list(tmp_path.iterdir())
 
 
+def test_a_folder_with_a_packages_name_is_no_install(tmp_path, monkeypatch):
+    (tmp_path / "only_a_folder").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(extras.MODULES, "metaworld", "only_a_folder")
+    assert "needs the extra metaworld" in extras.lack("metaworld")
+    with pytest.raises(UserError, match="comes with the extra 'export'"):
+        require_extra("export", "only_a_folder")
+
+
 @pytest.mark.parametrize(
     ("extra", "installed", "python", "mujoco", "said"),
     [
@@ -45,7 +54,7 @@ def test_a_plain_install_runs_reach_and_names_the_extra_of_any_other_task(tmp_pa
 )
 def test_the_advice_fits_the_install(monkeypatch, extra, installed, python, mujoco, said):
     with monkeypatch.context() as patch:
-        patch.setattr(importlib.util, "find_spec", lambda name: name in installed or None)
+        patch.setattr(extras, "installed", lambda name: name in installed)
         patch.setattr(extras.metadata, "version", lambda _: mujoco)
         patch.setattr(sys, "version_info", python)
         why = extras.lack(extra)

@@ -1,10 +1,9 @@
 """The simulators that only some installs have."""
 
-import importlib.util
 import sys
 from importlib import metadata
 
-from tstm.core.errors import UserError
+from tstm.core.errors import UserError, installed
 
 MODULES = {"dmc": "dm_control", "metaworld": "metaworld"}
 """By the extra that brings each. They need different MuJoCos, so an install has at most one."""
@@ -14,10 +13,10 @@ _DMC_MUJOCO = (4, 2)
 def lack(extra: str) -> str | None:
     """Why that extra's tasks cannot run here, if they cannot, and how to mend it."""
     install = f"run: pip install '.[{extra}]'"
-    if importlib.util.find_spec(MODULES[extra]) is None:
+    if not installed(MODULES[extra]):
         if extra == "dmc" and sys.version_info >= (3, 13):
             return f"needs the extra dmc, and so Python 3.11 or 3.12. With one of those, {install}"
-        rival = any(importlib.util.find_spec(module) for module in MODULES.values())
+        rival = any(map(installed, MODULES.values()))
         where = "a new virtual environment, for another MuJoCo" if rival else "a tstm checkout"
         return f"needs the extra {extra}. In {where}, {install}"
     mujoco = metadata.version("mujoco")

@@ -1,6 +1,5 @@
 """Check that this machine can run tstm, and say how to mend what is missing."""
 
-import importlib.util
 import os
 import shutil
 from collections.abc import Callable
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from tstm.core import resources
-from tstm.core.errors import UserError
+from tstm.core.errors import UserError, installed
 from tstm.core.resources import format_bytes
 from tstm.core.runs import versions
 
@@ -155,12 +154,8 @@ def _suites() -> Finding:
 
 
 def _extras() -> Finding:
-    absent = [name for name, parts in EXTRAS.items() if not all(map(_installed, parts))]
+    absent = [name for name, parts in EXTRAS.items() if not all(map(installed, parts))]
     if not absent:
         return "ok", " and ".join(EXTRAS), ""
     fix = f"In a tstm checkout, run: pip install '.[{','.join(absent)}]'"
     return "warning", f"not installed: {' and '.join(absent)}", fix
-
-
-def _installed(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None
