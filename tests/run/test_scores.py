@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -41,7 +42,8 @@ def own(run):
 
 
 def kept(run):
-    return [json.loads(path.read_text())["scenes"] for path in Path(run).glob("scores/*.json")]
+    whole = Path(run).glob("scores/[!.]*.json")  # a hidden one is still being written
+    return [json.loads(path.read_text())["scenes"] for path in whole]
 
 
 def reported(folder):
@@ -138,7 +140,7 @@ def test_a_score_waits_for_another_that_is_being_stored(tmp_path):
     with ThreadPoolExecutor(1) as pool, locked(tmp_path / LOCK, ""):
         waiting = pool.submit(tstm.evaluate, run, threads=1)
         while not kept(run) and not waiting.done():
-            pass
+            time.sleep(0.01)
         other = {"format": 1, "scenes": {"video_easy": {"mean": 1}}}
         (tmp_path / "evaluation.json").write_text(json.dumps(other))
     assert waiting.result() and list(own(run)) == ["train", "video_easy"]
