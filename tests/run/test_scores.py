@@ -18,7 +18,7 @@ from PIL import Image
 import tstm
 from tstm.cli.main import main
 from tstm.core import runs
-from tstm.core.files import file_digest
+from tstm.core.files import file_digest, write_json
 from tstm.core.locks import locked
 from tstm.core.metrics import read_metrics
 from tstm.envs import scene_data
@@ -142,7 +142,7 @@ def test_a_score_waits_for_another_that_is_being_stored(tmp_path):
         while not kept(run) and not waiting.done():
             time.sleep(0.01)
         other = {"format": 1, "scenes": {"video_easy": {"mean": 1}}}
-        (tmp_path / "evaluation.json").write_text(json.dumps(other))
+        write_json(tmp_path / "evaluation.json", other)
     assert waiting.result() and list(own(run)) == ["train", "video_easy"]
 
 
