@@ -3,7 +3,8 @@
     python robot.py policy.onnx frames.npy     # uint8 [T, H, W, 3], as your camera gives them
 
 On a robot, copy `Controller`, and call it with each frame. A policy with several cameras takes a
-list of frames, in the order of `cameras`, and one with a state takes that second.
+list of frames, in the order of `cameras`, and one with a state takes that second. Hold each action
+for `action_repeat` control steps, and take the next frame then.
 """
 
 import functools
@@ -26,6 +27,7 @@ class Controller:
         self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         about = self.session.get_modelmeta().custom_metadata_map
         self.length, self.size = int(about["window"]), int(about["size"])
+        self.action_repeat = int(about["action_repeat"])
         self.limits = json.loads(about["coverage_limits"])
         self.cameras = json.loads(about.get("cameras", "[]"))
         self.crops = json.loads(about.get("crops", "[[0, 0, 1, 1]]"))

@@ -50,6 +50,8 @@ class Transitions(NamedTuple):
 class Baseline(nn.Module):
     """Its weights are copied from a learner (`twins.Subject.baseline`), so it initialises none."""
 
+    action_repeat = 1
+
     def __init__(self, recipe: str, actions: int, window: int = 5, size: int = 84) -> None:
         super().__init__()
         self.variant, self.actions, self.window = VARIANTS[recipe], actions, window

@@ -69,6 +69,10 @@ class Policy(Protocol):
     def window(self) -> int:
         """Frames in a window, k."""
 
+    @property
+    def action_repeat(self) -> int:
+        """Control steps from one frame to the next, for which each action is held."""
+
     def act(self, windows: Frames, state: States | None = None) -> Actions:
         """Windows [B, k, H, W, 3], oldest frame first, to actions [B, A] in [-1, 1].
 

@@ -25,6 +25,7 @@ class ExportedPolicy:
             raise UserError(f"{path} holds only a segmenter. Train a policy with `tstm train`.")
         self.about = About.read(entries, path)
         self.window, self.size = self.about.window, self.about.size
+        self.action_repeat = self.about.action_repeat
         self._names = [output.name for output in self._session.get_outputs()]
         self._cameras = len(self.about.cameras) or 1
         shapes = {each.name: each.shape for each in self._session.get_inputs()}

@@ -34,7 +34,8 @@ class EnvSettings(Settings):
     size: int = Field(default=84, ge=16, le=MAX_SIZE)
     """Side of the square frame in pixels, 16 to 512."""
     action_repeat: int | None = Field(default=None, ge=1)
-    """Control steps for which an action is held. Default: the task's own."""
+    """Control steps for which an action is held. Default: the task's own. Training holds it for
+    up to a thirtieth of a second in a MuJoCo environment of yours that observes no image."""
     episode_steps: int | None = Field(default=None, ge=1)
     """A shorter time limit, in agent steps. Default: the task's own."""
     cheap_render: bool = False
@@ -109,6 +110,8 @@ class PixelEnv(gym.Env):
     state_size = 0
     aspect = 1.0
     """Width over height of the first camera's picture, before it is cropped and made square."""
+    free_step_seconds: float | None = None
+    """Simulated time of a control step, if no camera or benchmark says how often to look."""
     blind = False
     """For play that looks at nothing: every step shows the episode's first frame."""
 

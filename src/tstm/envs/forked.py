@@ -74,7 +74,8 @@ class _Elsewhere(PixelEnv):
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self._closed = worker, False
-        for name in ("observation_space", "action_space", "metadata", "has_masks", "state_size"):
+        spaces = "observation_space", "action_space"
+        for name in (*spaces, "metadata", "has_masks", "state_size", "free_step_seconds"):
             setattr(self, name, self.__getattr__(name))
 
     def __getattr__(self, name: str) -> Any:

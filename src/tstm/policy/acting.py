@@ -108,6 +108,8 @@ class Actor(nn.Module):
 class PixelPolicy(nn.Module):
     """Satisfies `core.types.Policy`."""
 
+    action_repeat = 1
+
     def __init__(self, perception: Perception, actor: Actor) -> None:
         super().__init__()
         self.perception, self.actor, self.window = perception, actor, perception.window

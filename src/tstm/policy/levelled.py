@@ -15,6 +15,7 @@ class LevelledPolicy(PixelPolicy):
     def __init__(self, policy: PixelPolicy, leveller: Leveller) -> None:
         super().__init__(policy.perception, policy.actor)
         self.leveller, self.size = leveller, policy.perception.size
+        self.action_repeat = policy.action_repeat
 
     def forward(self, windows: Tensor, *state: Tensor) -> Tensor:
         frames = to_channels_first(windows)

@@ -80,6 +80,7 @@ def build_learner(
     with GlobalGenerators(derive_seed(recipe.seed, "networks")):
         learner = method(recipe.method_settings, setup)
     check_learner(recipe.method, learner)
+    learner.policy.action_repeat = facts.action_repeat
     accelerate(learner.parts | {"policy": learner.policy, "perception": setup.perception})
     return learner, setup
 

@@ -18,8 +18,8 @@ from tstm.envs.data import data_folder
 from tstm.envs.own.gym_ids import is_anonymous
 from tstm.envs.tasks import find_task
 from tstm.labels.davis_layout import is_footage
-from tstm.recipes.label_default import resolve_for
 from tstm.recipes.resolve import idle_settings, recipe_name
+from tstm.recipes.task_defaults import resolve_for
 from tstm.report.curves import write_curve
 from tstm.run.budget import check_budget
 from tstm.run.demo_stage import check_demos
@@ -196,6 +196,12 @@ def _announce(job: TaskJob) -> None:
         recipe.steps * job.facts.action_repeat,
         job.device.type.upper(),
     )
+    if job.task.own and job.facts.action_repeat > 1:
+        log.info(
+            "Each action is held for %d steps of %s (--env.action-repeat). Run the policy so too.",
+            job.facts.action_repeat,
+            job.task.name,
+        )
     if recipe.steps < (first := recipe.needs.rollout or recipe.loop.random_steps):
         log.warning(
             "This run ends before its first update, at agent step %d, so its policy will be "

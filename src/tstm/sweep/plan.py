@@ -24,7 +24,7 @@ from tstm.envs.suites import suites_by_task
 from tstm.envs.tasks import Task, choose_scenes, find_task
 from tstm.methods.table import method_name
 from tstm.recipes import resolve as recipes
-from tstm.recipes.label_default import resolve_for
+from tstm.recipes.task_defaults import resolve_for
 from tstm.recipes.tree import Recipe
 from tstm.report.manifest import read_manifest
 from tstm.run.going_on import LEVEL

@@ -19,7 +19,7 @@ from tstm.labels.trial import refuse_unusable
 from tstm.media.folders import IMAGE_SUFFIXES
 from tstm.media.images import read_image, write_image
 from tstm.media.masks import PALETTE
-from tstm.recipes.label_default import resolve_for
+from tstm.recipes.task_defaults import resolve_for
 from tstm.report.pictures import captioned
 
 _COLUMNS = 5

@@ -60,7 +60,7 @@ class OwnEnv(PixelEnv):
         self._checked, self._env, self._name = checked, checked.env, checked.name
         self._skipped: int | None = None
         self._resets, self._borrowed = 0, borrowed
-        self._simulator = self._env.unwrapped if _is_mujoco(self._env) else None
+        self._simulator: Any = self._env.unwrapped if _is_mujoco(self._env) else None
         if self._simulator and not borrowed:
             from tstm.envs.own.gym_mujoco import free_renderer
 
@@ -90,6 +90,8 @@ class OwnEnv(PixelEnv):
         self.state_size = len(self.state())
         self._eyes.open(settings, partial(self._begin, 0))
         self.has_masks, self.aspect = self._eyes.has_masks, self._eyes.aspect
+        if self._simulator and all(path is None for path in self._eyes.paths):
+            self.free_step_seconds = self._simulator.dt
         if scene in VIDEO_SCENES:
             self._eyes.show_videos(scene, data)
             self.notes += self._eyes.backdrops[0].notes
