@@ -65,7 +65,23 @@ def test_an_environment_that_observes_images_keeps_its_pace():
         env = gym.make("Hopper-v5", render_mode="rgb_array", width=32, height=32)
         return gym.wrappers.AddRenderObservation(env)
 
-    assert repeat_of(filmed) is None
+    assert repeat_of(filmed) is repeat_of(filmed, **{"env.frames_from": "render"}) is None
+
+
+@pytest.mark.parametrize(("skip", "repeat"), [(2, 2), (4, None)])
+def test_a_wrapper_that_skips_frames_counts(skip, repeat):
+    def skipping():
+        env = gym.make("Hopper-v5", render_mode="rgb_array")
+        return gym.wrappers.MaxAndSkipObservation(env, skip)
+
+    assert repeat_of(skipping) == repeat
+
+
+def test_a_baseline_can_be_planned_for_a_task_that_cannot_start_here():
+    def unplugged():
+        raise OSError("no robot")
+
+    assert repeat_of(unplugged, method="sac") is None
 
 
 def test_the_policy_and_its_export_say_how_to_run_them(tmp_path, capsys):

@@ -110,8 +110,6 @@ class PixelEnv(gym.Env):
     state_size = 0
     aspect = 1.0
     """Width over height of the first camera's picture, before it is cropped and made square."""
-    free_step_seconds: float | None = None
-    """Simulated time of a control step, if no camera or benchmark says how often to look."""
     blind = False
     """For play that looks at nothing: every step shows the episode's first frame."""
 
@@ -189,6 +187,13 @@ class PixelEnv(gym.Env):
     def state(self) -> States:
         """What the policy is told beside the frame, [state_size]."""
         raise NotImplementedError
+
+    def time_a_step(self) -> float:
+        """Simulated seconds of a control step, or 0 if a camera or a benchmark sets the pace.
+
+        Reset afterwards.
+        """
+        return 0.0
 
     def mask(self) -> Masks:
         """The true mask [size, size] of the current state."""

@@ -74,8 +74,7 @@ class _Elsewhere(PixelEnv):
 
     def __init__(self, worker: Worker) -> None:
         self._worker, self._closed = worker, False
-        spaces = "observation_space", "action_space"
-        for name in (*spaces, "metadata", "has_masks", "state_size", "free_step_seconds"):
+        for name in ("observation_space", "action_space", "metadata", "has_masks", "state_size"):
             setattr(self, name, self.__getattr__(name))
 
     def __getattr__(self, name: str) -> Any:
@@ -100,6 +99,9 @@ class _Elsewhere(PixelEnv):
 
     def state(self) -> States:
         return self._call("state")
+
+    def time_a_step(self) -> float:
+        return self._call("time_a_step")
 
     def close(self) -> None:
         if not self._closed:

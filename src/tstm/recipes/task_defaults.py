@@ -1,11 +1,12 @@
 """Defaults that only a look at the task can give: its label source, and its action repeat."""
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from tstm.core.console import log
+from tstm.core.errors import UserError
 from tstm.core.runs import RunFolder
 from tstm.core.trees import flatten
 from tstm.envs.tasks import Task
@@ -34,14 +35,25 @@ def resolve_for(
     usual = resolved({})
     if not task.own:
         return usual
-    with closing(task.make("train", usual.env, training=True)) as env:
-        has_masks, seconds = env.has_masks, env.free_step_seconds
-    paced = usual.env.cameras or usual.env.episode_steps or usual.demos
-    if seconds and not paced and (repeat := int(1 / _FRAMES_A_SECOND / seconds + 1e-3)) > 1:
+    if (repeat := _action_repeat(task, usual)) > 1:
         defaults["env.action_repeat"] = repeat
         usual = resolved({})
-    if has_masks or segmenter is not None or not (usual.needs.segmenter or usual.needs.labels):
+    if segmenter is not None or not (usual.needs.segmenter or usual.needs.labels):
         return usual
-    if (fallback := resolved({"labels.source": "motion"})) != usual:
-        log.info("%s gives no masks, so its labels come from motion.", task.name)
+    if usual == (fallback := resolved({"labels.source": "motion"})):
+        return usual
+    with closing(task.make("train", usual.env, training=True)) as env:
+        if env.has_masks:
+            return usual
+    log.info("%s gives no masks, so its labels come from motion.", task.name)
     return fallback
+
+
+def _action_repeat(task: Task, recipe: Recipe) -> int:
+    settings, seconds = recipe.env, 0.0
+    if settings.action_repeat or settings.cameras or settings.episode_steps or recipe.demos:
+        return 1
+    # A sweep may be planned where its task cannot start. The run itself reports any fault.
+    with suppress(UserError), closing(task.make("train", settings, training=True)) as env:
+        seconds = env.time_a_step()
+    return int(1 / _FRAMES_A_SECOND / seconds + 1e-3) if seconds else 1

@@ -28,6 +28,7 @@ from tstm.envs.own.contract import Checked
 from tstm.envs.own.eyes import Eyes
 from tstm.envs.own.images import (
     entry_name,
+    images_in,
     leaves,
 )
 from tstm.envs.own.state import StateFormat
@@ -90,8 +91,6 @@ class OwnEnv(PixelEnv):
         self.state_size = len(self.state())
         self._eyes.open(settings, partial(self._begin, 0))
         self.has_masks, self.aspect = self._eyes.has_masks, self._eyes.aspect
-        if self._simulator and all(path is None for path in self._eyes.paths):
-            self.free_step_seconds = self._simulator.dt
         if scene in VIDEO_SCENES:
             self._eyes.show_videos(scene, data)
             self.notes += self._eyes.backdrops[0].notes
@@ -153,6 +152,13 @@ class OwnEnv(PixelEnv):
 
     def state(self) -> States:
         return self._state.read(self._eyes.observation)
+
+    def time_a_step(self) -> float:
+        if not self._simulator or images_in(self._env.observation_space):
+            return 0.0
+        before = self._simulator.data.time  # its `dt` knows nothing of a wrapper that skips frames
+        self._advance(np.zeros(len(self.action_low)))
+        return max(self._simulator.data.time - before, 0.0)
 
     def parts(self) -> Parts:
         if not self.has_masks:
