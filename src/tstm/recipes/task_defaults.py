@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -35,25 +36,24 @@ def resolve_for(
     usual = resolved({})
     if not task.own:
         return usual
-    if (repeat := _action_repeat(task, usual)) > 1:
-        defaults["env.action_repeat"] = repeat
-        usual = resolved({})
+    given = usual.env
+    paced = given.action_repeat or given.cameras or given.episode_steps or usual.demos
+
+    @cache
+    def look() -> tuple[bool, float]:
+        """Whether it has masks, and the seconds of a step if its pace is ours to choose."""
+        with closing(task.make("train", given, training=True)) as env:
+            return env.has_masks, 0.0 if paced else env.time_a_step()
+
+    # A sweep may be planned where its task cannot start. The run itself reports any fault.
+    with suppress(UserError):
+        seconds = 0.0 if paced else look()[1]
+        if seconds and (repeat := int(1 / _FRAMES_A_SECOND / seconds + 1e-3)) > 1:
+            defaults["env.action_repeat"] = repeat
+    usual = resolved({})
     if segmenter is not None or not (usual.needs.segmenter or usual.needs.labels):
         return usual
-    if usual == (fallback := resolved({"labels.source": "motion"})):
+    if usual == (fallback := resolved({"labels.source": "motion"})) or look()[0]:
         return usual
-    with closing(task.make("train", usual.env, training=True)) as env:
-        if env.has_masks:
-            return usual
     log.info("%s gives no masks, so its labels come from motion.", task.name)
     return fallback
-
-
-def _action_repeat(task: Task, recipe: Recipe) -> int:
-    settings, seconds = recipe.env, 0.0
-    if settings.action_repeat or settings.cameras or settings.episode_steps or recipe.demos:
-        return 1
-    # A sweep may be planned where its task cannot start. The run itself reports any fault.
-    with suppress(UserError), closing(task.make("train", settings, training=True)) as env:
-        seconds = env.time_a_step()
-    return int(1 / _FRAMES_A_SECOND / seconds + 1e-3) if seconds else 1
