@@ -2,6 +2,7 @@ import cv2
 import numpy as np
 import pytest
 
+from tstm import make_env
 from tstm.core.errors import UserError
 from tstm.core.types import Clip, mask_iou
 from tstm.labels.sources import flow, motion
@@ -45,6 +46,31 @@ def score(source, settings, clips):
 @pytest.mark.parametrize(("source", "settings"), SOURCES)
 def test_agent_and_resting_goal_are_found_but_not_the_shadow(source, settings, seed):
     assert score(source, settings, episodes(seed)) > 0.95
+
+
+@pytest.mark.parametrize(("source", "settings"), SOURCES)
+def test_an_agent_of_the_scenes_own_hue_is_found(source, settings):
+    assert score(source, settings, episodes(0, colour=(85, 140, 255))) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("source", "task", "least"),
+    [
+        (motion, "walker_walk", 0.9),
+        (motion, "cartpole_swingup", 0.87),
+        (flow, "hopper_stand", 0.83),
+    ],
+)
+def test_a_simulators_shadows_and_sliding_floor_are_background(source, task, least):
+    rng, clips = np.random.default_rng(2), []
+    with make_env(task, cheap_render=True) as env:
+        for episode in range(1, 11):
+            env.reset(seed=2, options={"episode": episode})
+            actions = rng.uniform(-1, 1, (49, *env.action_space.shape))
+            frames, masks = zip(*((env.step(a)[0], env.mask()) for a in actions), strict=True)
+            clips.append(Clip(np.stack(frames), np.stack(masks)))
+    settings = motion.MotionSettings() if source is motion else flow.FlowSettings(pairs=100)
+    assert score(source, settings, clips) > least
 
 
 def test_motion_finds_a_white_agent_over_a_white_table():

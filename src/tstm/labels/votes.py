@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,12 +11,22 @@ from tstm.core.types import Clip, Frames, Masks
 
 Colours = NDArray[np.uint16]
 _COLOURS = 16**3
+_HUES, _SATURATED = 8, 40
+"""In OpenCV's units: of 180 hues, and of 255."""
 
 
 def colours_of(frames: Frames) -> Colours:
     """A number for each pixel's colour, at 16 levels a channel."""
     red, green, blue = np.moveaxis(frames >> 4, -1, 0).astype(np.uint16)
     return red << 8 | green << 4 | blue
+
+
+def same_hue(frame: Frames, other: Frames) -> Masks:
+    """Where one is at most darker or lighter than the other, as in a shadow. Grey has no hue."""
+    first, second = (cv2.cvtColor(picture, cv2.COLOR_RGB2HSV) for picture in (frame, other))
+    apart = cv2.absdiff(first[..., 0], second[..., 0])
+    coloured = np.minimum(first[..., 1], second[..., 1]) >= _SATURATED
+    return coloured & (np.minimum(apart, 180 - apart) <= _HUES)
 
 
 def vote_share(colours: Colours, votes: Masks, voters: Masks | None = None) -> NDArray[np.float64]:

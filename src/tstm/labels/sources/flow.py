@@ -12,7 +12,7 @@ from tstm.core.console import progress
 from tstm.core.settings import Settings
 from tstm.core.types import Clip, Frames, Masks
 from tstm.labels.source import LabelSource
-from tstm.labels.votes import colours_of, spread, vote_share
+from tstm.labels.votes import colours_of, same_hue, spread, vote_share
 
 _FLOW_SIDE = 252
 """Small frames are enlarged to this, since limbs are thinner than the flow's window."""
@@ -41,20 +41,26 @@ def label(clips: Sequence[Clip], settings: FlowSettings) -> list[Clip]:
     places = spread(clips, settings.pairs)
     if settings.plain:
         return _plain(clips, settings.speed)
-    votes = []
+    votes, shades = [], []
     with progress("optical flow", len(places), "pairs") as bar:
         for number, (i, t) in enumerate(places):
             frame = clips[i].frames[t]
             j, u = places[(number + len(places) // 2) % len(places)]
-            change = cv2.absdiff(frame, clips[j].frames[u]).max(-1)
+            other = clips[j].frames[u]
+            change = cv2.absdiff(frame, other).max(-1)
             if number % 2 and j != i and (change <= _NOISE).mean() >= _SAME_VIEW:
                 # Before a still camera, a goal jumps between episodes, which no flow can follow.
-                votes.append(change > settings.threshold)
+                moved = change > settings.threshold
             else:
-                votes.append(_moving(frame, _neighbour(clips[i], t), settings))
+                moved, other = _moving(frame, _neighbour(clips[i], t), settings)
+            votes.append(moved)
+            shades.append(same_hue(frame, other))
             bar.update()
     colours = colours_of(np.stack([clips[i].frames[t] for i, t in places]))
-    own = vote_share(colours, np.stack(votes)) > settings.share
+    # A mere change of shade has half a vote: it is a shadow's, or an agent's of the scene's hue.
+    cast = np.stack(votes)
+    shares = vote_share(colours, cast) + vote_share(colours, cast & ~np.stack(shades))
+    own = shares / 2 > settings.share
     return [replace(clip, masks=own[colours_of(clip.frames)], void=None) for clip in clips]
 
 
@@ -88,8 +94,9 @@ def _flow(frame: Frames, other: Frames) -> NDArray[np.float32]:
     return (small / scale).astype(np.float32)
 
 
-def _moving(frame: Frames, other: Frames, settings: FlowSettings) -> Masks:
-    """The pixels that still move, and still differ, once the camera's motion is undone."""
+def _moving(frame: Frames, other: Frames, settings: FlowSettings) -> tuple[Masks, Frames]:
+    """The pixels that still move, and still differ, once the camera's motion is undone; and
+    `other` with it undone."""
     height, width = frame.shape[:2]
     pixels = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32)
     moved = pixels + _flow(frame, other)
@@ -104,7 +111,7 @@ def _moving(frame: Frames, other: Frames, settings: FlowSettings) -> Masks:
     differs = cv2.absdiff(frame, aligned).max(-1) > settings.threshold
     in_view = ((expected > -0.5) & (expected < (width - 0.5, height - 0.5))).all(-1)
     moves = np.linalg.norm(moved - expected, axis=-1) > settings.speed
-    return moves & differs & in_view
+    return moves & differs & in_view, aligned.astype(np.uint8, copy=False)
 
 
 class Source(LabelSource):

@@ -11,7 +11,7 @@ from pydantic import Field
 from tstm.core.settings import Settings
 from tstm.core.types import Clip, Frames, Masks
 from tstm.labels.source import LabelSource
-from tstm.labels.votes import colours_of, spread, vote_share
+from tstm.labels.votes import colours_of, same_hue, spread, vote_share
 
 _SAMPLE_PIXELS = 2000 * 84 * 84
 _GAP = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (5, 5))
@@ -44,11 +44,12 @@ def label(clips: Sequence[Clip], settings: MotionSettings) -> list[Clip]:
     # Colours that only the agent has. They recover parts at rest and reject reflections.
     own = vote_share(colours, votes) > settings.share
     # Colours that agent and scene both have, as a white arm and a white table do. Unlike a
-    # shadow's, they often stand out strongly where the background is known for sure.
+    # shadow's, they often stand out in another hue, or none, where the background is known.
     known = (np.median(change, axis=0) <= settings.faint_threshold / 2) & ~own[
         colours_of(background)
     ]
     changed = known & (change > settings.faint_threshold)
+    votes &= ~np.stack([same_hue(frame, background) for frame in sample])
     shared = vote_share(colours, votes, changed) > settings.faint_share
     shared &= np.bincount(colours[changed & votes], minlength=len(shared)) > 0
     # Elsewhere changes tell nothing, as on a floor that slides past, unless the agent lives there.
