@@ -51,6 +51,7 @@ def test_every_method_and_recipe_gets_the_same_task():
     ("flags", "repeat"),
     [
         ({"env.action_repeat": 1}, 1),
+        ({"env.action_repeat": "none"}, 4),
         ({"env.cameras": "track"}, None),
         ({"env.episode_steps": 100}, None),
         ({"demos": "hops"}, None),

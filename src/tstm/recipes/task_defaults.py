@@ -30,8 +30,11 @@ def resolve_for(
         theirs = validate(segmenter.record()["settings"], ALONE)
         defaults = flatten(theirs.model_dump(include={"labels": {"source"}, "self_label": True}))
 
+    pace: dict[str, int] = {}
+
     def resolved(more: Mapping[str, Any]) -> Recipe:
-        return resolve_recipe(task.name, recipe, overrides, {**defaults, **more})
+        found = resolve_recipe(task.name, recipe, overrides, {**defaults, **more})
+        return found.model_copy(update={"env": found.env.model_copy(update=pace)})
 
     usual = resolved({})
     if not task.own:
@@ -49,7 +52,7 @@ def resolve_for(
     with suppress(UserError):
         seconds = 0.0 if paced else look()[1]
         if seconds and (repeat := int(1 / _FRAMES_A_SECOND / seconds + 1e-3)) > 1:
-            defaults["env.action_repeat"] = repeat
+            pace["action_repeat"] = repeat
     usual = resolved({})
     if segmenter is not None or not (usual.needs.segmenter or usual.needs.labels):
         return usual
