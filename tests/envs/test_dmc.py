@@ -72,6 +72,14 @@ def test_rewards_pixels_and_masks_are_the_suites_own(domain, name, repeat, steps
     assert 0 < error(cheap_frame, frame).mean() < 8
 
 
+def test_cheap_frames_keep_the_shade_that_a_body_casts_on_itself():
+    full, cheap = make_env("cheetah_run"), make_env("cheetah_run", cheap_render=True)
+    frame, coarse = full.reset(seed=0)[0], cheap.reset(seed=0)[0]
+    body = full.mask() & cheap.mask()
+    too_light = (coarse.astype(int) - frame).max(-1)[body] > 25
+    assert too_light.mean() < 0.03
+
+
 def rebuilt(edits):
     """Cartpole compiled afresh from edited shared assets, as the benchmark does it."""
     start = stock("cartpole", "swingup", seed=5).physics.data.qpos.copy()

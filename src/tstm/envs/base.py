@@ -39,7 +39,7 @@ class EnvSettings(Settings):
     episode_steps: int | None = Field(default=None, ge=1)
     """A shorter time limit, in agent steps. Default: the task's own."""
     cheap_render: bool = False
-    """Train on coarser shapes without shadows or reflections. Evaluation never does."""
+    """Train on coarser shapes and shadows, without reflections. Evaluation never does."""
     image_key: str | None = None
     """Your own environment: the entry of a Dict observation that holds the image."""
     frames_from: Literal["auto", "observation", "render"] = "auto"

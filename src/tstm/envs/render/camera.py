@@ -21,7 +21,8 @@ from tstm.envs.render.parts import Numbering, agent_parts, panes
 from tstm.envs.render.sieve import Sieve
 
 _ID_COLOURS = [int(mujoco.mjtRndFlag.mjRND_SEGMENT), int(mujoco.mjtRndFlag.mjRND_IDCOLOR)]
-_EFFECTS = [int(mujoco.mjtRndFlag.mjRND_SHADOW), int(mujoco.mjtRndFlag.mjRND_REFLECTION)]
+_CHEAP_SHADOWS = 256
+"""Side of the shadow map. With none, a policy would first see its own body's shade when tested."""
 _ALL = int(mujoco.mjtCatBit.mjCAT_ALL)
 _sieve_is_exact: dict[int, bool] = {}
 """By frame size, once a camera of this process has tried it."""
@@ -37,7 +38,7 @@ class Camera:
     """Draws pictures `size` high and `aspect` times as wide, in a context of its own.
 
     The context is current only while it draws, so other cameras and other renderers in the
-    process are left undisturbed. `cheap` drops shadows and reflections and coarsens shapes.
+    process are left undisturbed. `cheap` drops reflections, and coarsens shapes and shadows.
     `sift` spares a software renderer the triangles that colour no pixel; see `Sieve`.
     `parts` are what a mask keeps, if not the benchmarks' `agent_parts`.
     """
@@ -67,9 +68,9 @@ class Camera:
         self._pixels = np.empty((size, width, 3), np.uint8)
         if cheap:
             quality = model.vis.quality
-            quality.shadowsize, quality.numslices, quality.numstacks = 0, 12, 6
-            quality.numquads = 2
-            self._scene.flags[_EFFECTS] = False
+            quality.shadowsize = min(quality.shadowsize, _CHEAP_SHADOWS)
+            quality.numslices, quality.numstacks, quality.numquads = 12, 6, 2
+            self._scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
         buffer = model.vis.global_
         declared = buffer.offwidth, buffer.offheight
         buffer.offwidth, buffer.offheight = width, size
