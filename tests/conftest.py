@@ -66,6 +66,22 @@ def toy_run(tmp_path_factory, no_benchmark_data):
     return folder
 
 
+@pytest.fixture(autouse=True)
+def toy_run_is_only_read(request):
+    """Or a test would fail only after another."""
+    if "toy_run" not in request.fixturenames:
+        yield
+        return
+    folder = request.getfixturevalue("toy_run")
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in folder.rglob("[!.]*.*")}
+
+    before = stamps()
+    yield
+    assert stamps() == before, "Take own_toy_run to change the run."
+
+
 @pytest.fixture
 def own_toy_run(toy_run, tmp_path):
     """A copy of `toy_run` that the test may change."""

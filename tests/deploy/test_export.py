@@ -230,10 +230,10 @@ def test_frames_feed_only_a_cast_as_tensorrt_needs(awkward):
     assert tstm.__path__[0].encode() not in model.SerializeToString()
 
 
-def test_a_file_scores_as_its_run_does_on_any_number_of_cores(toy_file, toy_run, capsys):
+def test_a_file_scores_as_its_run_does_on_any_number_of_cores(toy_file, own_toy_run, capsys):
     options = ["--scenes", "train", "--episodes", "4", "--task", toy.SIGNED_TASK, "--json"]
     results = []
-    for subject, threads in ((toy_run, "1"), (toy_file, "2")):
+    for subject, threads in ((own_toy_run, "1"), (toy_file, "2")):
         capsys.readouterr()
         assert main(["eval", str(subject), *options, "--threads", threads]) == 0
         results.append(json.loads(capsys.readouterr().out))
