@@ -11,6 +11,7 @@ import pytest
 import tstm
 from tstm.cli import sweep
 from tstm.cli.main import COMMANDS, Parser, main
+from tstm.core.runs import RunFolder
 
 
 def python(code, **environment):
@@ -42,6 +43,20 @@ def test_help_loads_nothing_heavy():
         "sys.exit(' '.join({'torch', 'mujoco', 'gymnasium'} & set(sys.modules)) or None)"
     )
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "repeat"),
+    [("Hopper-v5", "simulator", "4"), ("Pendulum-v1", "motion", "none")],
+)
+def test_listed_settings_are_those_that_follow_from_the_task(capsys, task, labels, repeat):
+    found = listed(capsys, task)
+    assert (found["--labels.source"], found["--env.action-repeat"]) == (labels, repeat)
+
+
+def test_listed_labels_are_those_of_the_given_segmenter(capsys, tmp_path):
+    RunFolder(tmp_path).create({"task": "reach", "settings": {"labels": {"source": "flow"}}})
+    assert listed(capsys, "reach", "--segmenter", str(tmp_path))["--labels.source"] == "flow"
 
 
 def test_flags_in_any_spelling(capsys):

@@ -5,6 +5,7 @@ import difflib
 import re
 import textwrap
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tstm.cli.output import tell
@@ -161,11 +162,14 @@ def refuse_slips(args: argparse.Namespace, task: str | None = None) -> None:
     refuse_typos(task or find_task(args.task).name, args.recipe, _given(args))
 
 
-def print_settings(args: argparse.Namespace) -> None:
+def print_settings(args: argparse.Namespace, segmenter: str | None = None) -> None:
+    """Those that a new run would get, with what follows from its task and from `segmenter`."""
+    from tstm.core.runs import RunFolder
     from tstm.envs.tasks import find_task
-    from tstm.recipes.resolve import resolve_recipe
+    from tstm.recipes.task_defaults import resolve_for
 
-    print_recipe(resolve_recipe(find_task(args.task).name, args.recipe, _given(args)))
+    source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
+    print_recipe(resolve_for(find_task(args.task), args.recipe, _given(args), source))
 
 
 def print_recipe(recipe: "Recipe") -> None:
