@@ -12,6 +12,7 @@ import tstm
 from tstm.cli import sweep
 from tstm.cli.main import COMMANDS, Parser, main
 from tstm.core.runs import RunFolder
+from tstm.recipes.resolve import resolve_recipe
 
 
 def python(code, **environment):
@@ -57,6 +58,24 @@ def test_listed_settings_are_those_that_follow_from_the_task(capsys, task, label
 def test_listed_labels_are_those_of_the_given_segmenter(capsys, tmp_path):
     RunFolder(tmp_path).create({"task": "reach", "settings": {"labels": {"source": "flow"}}})
     assert listed(capsys, "reach", "--segmenter", str(tmp_path))["--labels.source"] == "flow"
+
+
+@pytest.mark.parametrize(("command", "label"), [("train", "tstm"), ("segmenter", "segmenter")])
+def test_listed_settings_are_those_that_a_begun_run_keeps(
+    capsys, tmp_path, monkeypatch, command, label
+):
+    monkeypatch.chdir(tmp_path)
+    folder = f"runs/reach-{label}-quick-seed0"
+    begun = resolve_recipe("reach", "quick", {"window": 2}).stored()  # as if by default
+    RunFolder(tmp_path / folder).create({"task": "reach", "recipe": "quick", "settings": begun})
+
+    def window(*words):
+        assert main([command, "reach", *words, "--settings"]) == 0
+        return re.search(r"^--window (\d+)", capsys.readouterr().out, re.MULTILINE)[1]
+
+    assert window() == window("--out", folder) == "2"
+    assert window("--out", "other") == window("--seed", "1") == "5"
+    assert not (tmp_path / "other").exists()
 
 
 def test_flags_in_any_spelling(capsys):

@@ -176,6 +176,15 @@ def test_the_settings_of_a_folder_are_those_that_its_run_got(followed, capsys):
     assert "footage (default" in " ".join(capsys.readouterr().out.split())
 
 
+def test_the_settings_of_a_begun_run_are_its_own(followed, tmp_path, capsys):
+    desk, _ = followed
+    record = json.loads((desk / "runs/arm/run.json").read_text())
+    record["settings"]["segmenter"]["student"]["lr"] = 0.125  # as if it had been the default
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    assert main(["segmenter", str(desk / "labels"), "--settings", "--out", str(tmp_path)]) == 0
+    assert "--segmenter.student.lr 0.125" in capsys.readouterr().out.splitlines()
+
+
 def test_the_file_masks_without_torch_and_is_no_policy(followed, tmp_path):
     desk, _ = followed
     words = ["mask", desk / "arm.onnx", desk / "rooms", "--out", tmp_path / "masks"]

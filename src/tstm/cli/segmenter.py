@@ -1,6 +1,7 @@
 """tstm segmenter"""
 
 import argparse
+from pathlib import Path
 
 from tstm.cli import settings_flags as flags
 from tstm.cli.output import tell
@@ -24,12 +25,13 @@ def run(args: argparse.Namespace) -> None:
     recipe = args.recipe if footage else args.recipe or "quick"
     args.recipe = recipe or "quick"
     if args.settings and not footage:
-        return flags.print_settings(args)
+        return flags.print_settings(args, "segmenter")
     flags.refuse_slips(args, "footage" if footage else None)
     if args.settings:
-        from tstm.run.footage import recipe_for
+        from tstm.run.footage import locate_footage
 
-        chosen = recipe_for(args.task, recipe, args.seed, args.overrides, args.out)
+        folder = Path(args.task).expanduser().resolve()
+        _, chosen, _ = locate_footage(folder, recipe, args.seed, args.overrides, args.out)
         return flags.print_recipe(chosen)
     from tstm.run.train import train_segmenter
 

@@ -162,14 +162,16 @@ def refuse_slips(args: argparse.Namespace, task: str | None = None) -> None:
     refuse_typos(task or find_task(args.task).name, args.recipe, _given(args))
 
 
-def print_settings(args: argparse.Namespace, segmenter: str | None = None) -> None:
-    """Those that a new run would get, with what follows from its task and from `segmenter`."""
+def print_settings(args: argparse.Namespace, kind: str, segmenter: str | None = None) -> None:
+    """Those that the command would train with, in a new run or in the one that it resumes."""
     from tstm.core.runs import RunFolder
     from tstm.envs.tasks import find_task
-    from tstm.recipes.task_defaults import resolve_for
+    from tstm.run.locate import locate
 
     source = None if segmenter is None else RunFolder(Path(segmenter).expanduser())
-    print_recipe(resolve_for(find_task(args.task), args.recipe, _given(args), source))
+    given = _given(args) | ({"method": "tstm"} if kind == "segmenter" else {})
+    _, recipe, _ = locate(kind, find_task(args.task), args.recipe, given, args.out, source)
+    print_recipe(recipe)
 
 
 def print_recipe(recipe: "Recipe") -> None:

@@ -38,7 +38,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     if args.settings:
-        return flags.print_settings(args, args.segmenter)
+        return flags.print_settings(args, "policy", args.segmenter)
     flags.refuse_slips(args)
     from tstm.core.runs import RunFolder
     from tstm.report.scores import score_table

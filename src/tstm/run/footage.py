@@ -48,24 +48,10 @@ def train_from_footage(
     device: str,
     threads: int | None,
 ) -> Path:
-    overrides = _overrides(settings, seed)
     data_set = Path(footage).expanduser().resolve() if isinstance(footage, str | Path) else None
     name = data_set.name if data_set else "clips"
-    recipe = recipe or _fitting_recipe(data_set, out)
-    tuned_as = f"footage:{name}"  # a folder named reach is not the benchmark's task
-    run_seed = resolve_recipe(tuned_as, recipe, overrides, {"labels.source": "/"}).seed
-    default = Path("runs", f"{name}-segmenter-{recipe_name(recipe)}-seed{run_seed}")
-    run = RunFolder(Path(out).expanduser() if out else default)
+    run, chosen, about = locate_footage(data_set, recipe, seed, settings, out)
     run.check_usable()
-    source = (data_set or run.path / "labels").resolve()  # given clips are kept in the run
-    defaults = _defaults(source)
-    about = how_asked("segmenter", tuned_as, recipe, overrides)
-    chosen = resolve_recipe(tuned_as, recipe, overrides, defaults)
-    if chosen.labels.folder != source or chosen.self_label.enabled:
-        raise UserError(
-            "Footage brings its own labels, and no environment to label. "
-            "Leave out --labels and --self-label.enabled, or name a task."
-        )
 
     given: list[Clip] = []
     clips: list[Clip] = []
@@ -73,8 +59,7 @@ def train_from_footage(
         given = checked_clips([footage] if isinstance(footage, Clip) else footage)
         clips = scaled_clips(given, _shape(chosen, [f.shape[:2] for c in given for f in c.frames]))
         name = f"clips-{fingerprint(clips):08x}"  # so that other clips cannot resume this run
-    about["asked"]["names"] += list(defaults)
-    chosen, images = as_begun(run, chosen, about), training_images(chosen.backgrounds)
+    images = training_images(chosen.backgrounds)
     found = pick_device(device, chosen.large_segmenter)
     job = Job(name, chosen, run, images, found, count_threads(threads), {})
     check_record(job, about)
@@ -108,25 +93,32 @@ def train_from_footage(
     return run.path
 
 
-def recipe_for(
-    folder: str | Path,
+def locate_footage(
+    data_set: Path | None,
     recipe: str | Path | None,
     seed: int | None,
     settings: Mapping[str, Any] | None,
     out: str | Path | None,
-) -> Recipe:
-    """The settings that a new run on this data set would get."""
-    data_set = Path(folder).expanduser().resolve()
-    recipe, overrides = recipe or _fitting_recipe(data_set, out), _overrides(settings, seed)
-    return resolve_recipe(f"footage:{data_set.name}", recipe, overrides, _defaults(data_set))
-
-
-def _overrides(settings: Mapping[str, Any] | None, seed: int | None) -> dict[str, Any]:
-    return {**(settings or {}), "method": "tstm", **({} if seed is None else {"seed": seed})}
-
-
-def _defaults(source: Path) -> dict[str, Any]:
-    return {"labels.source": str(source), "labels.davis.crop": False}
+) -> tuple[RunFolder, Recipe, dict[str, Any]]:
+    """As `locate`, for the data set at this resolved path, or for given clips."""
+    overrides = {**(settings or {}), "method": "tstm", **({} if seed is None else {"seed": seed})}
+    name = data_set.name if data_set else "clips"
+    recipe = recipe or _fitting_recipe(data_set, out)
+    tuned_as = f"footage:{name}"  # a folder named reach is not the benchmark's task
+    run_seed = resolve_recipe(tuned_as, recipe, overrides, {"labels.source": "/"}).seed
+    default = Path("runs", f"{name}-segmenter-{recipe_name(recipe)}-seed{run_seed}")
+    run = RunFolder(Path(out).expanduser() if out else default)
+    source = (data_set or run.path / "labels").resolve()  # given clips are kept in the run
+    defaults = {"labels.source": str(source), "labels.davis.crop": False}
+    chosen = resolve_recipe(tuned_as, recipe, overrides, defaults)
+    if chosen.labels.folder != source or chosen.self_label.enabled:
+        raise UserError(
+            "Footage brings its own labels, and no environment to label. "
+            "Leave out --labels and --self-label.enabled, or name a task."
+        )
+    about = how_asked("segmenter", tuned_as, recipe, overrides)
+    about["asked"]["names"] += list(defaults)
+    return run, as_begun(run, chosen, about), about
 
 
 def is_for_real_frames(run: RunFolder) -> bool:

@@ -1,7 +1,6 @@
 """One command from nothing to a scored policy. Running it again resumes."""
 
 import os
-import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -18,16 +17,15 @@ from tstm.envs.data import data_folder
 from tstm.envs.own.gym_ids import is_anonymous
 from tstm.envs.tasks import find_task
 from tstm.labels.davis_layout import is_footage
-from tstm.recipes.resolve import idle_settings, recipe_name
-from tstm.recipes.task_defaults import resolve_for
+from tstm.recipes.resolve import idle_settings
 from tstm.report.curves import write_curve
 from tstm.run.budget import check_budget
 from tstm.run.demo_stage import check_demos
 from tstm.run.evaluate import evaluate_missing
 from tstm.run.footage import Footage, is_for_real_frames, train_from_footage
 from tstm.run.gif import write_preview
-from tstm.run.identity import as_begun, how_asked
 from tstm.run.job import TaskJob
+from tstm.run.locate import locate
 from tstm.run.plan import plan
 from tstm.run.policy_file import load_trained
 from tstm.run.record import check_record, claim
@@ -164,14 +162,9 @@ def _prepare(
             'one. Pass out="runs/NAME".'
         )
     overrides = {**(settings or {}), **{k: v for k, v in named.items() if v is not None}}
-    resolved = resolve_for(found, recipe, overrides, source)
-    label = resolved.method if kind == "policy" else kind
-    name = f"{found.name}-{label}-{recipe_name(recipe)}-seed{resolved.seed}"
-    run = RunFolder(Path(out).expanduser() if out else Path("runs", re.sub(r"[^\w.-]+", "_", name)))
-    about = how_asked(kind, found.name, recipe, overrides)
+    run, resolved, about = locate(kind, found, recipe, overrides, out, source)
     run.check_usable()
     keep_freed_memory()
-    resolved = as_begun(run, resolved, about)
     return TaskJob.prepare(found, resolved, run.path, device, threads, data), about
 
 
